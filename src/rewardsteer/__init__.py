@@ -1,0 +1,36 @@
+"""Steer a language model with rewards while it decodes. Importing this package does not import torch."""
+
+from rewardsteer.draft import Draft
+from rewardsteer.errors import InputError, ModelError, RewardError, SteerError
+from rewardsteer.methods.base import Method
+from rewardsteer.methods.beams import BestOfN, Replacement
+from rewardsteer.methods.darwin import Darwin
+from rewardsteer.methods.sample import Sample
+from rewardsteer.result import Result, Stats, Update
+from rewardsteer.rewards.base import Reward
+from rewardsteer.rewards.function import Function
+from rewardsteer.rewards.model import RewardModel
+from rewardsteer.search import Search
+from rewardsteer.steerer import Steerer, limit_cache
+
+__all__ = [
+    "BestOfN",
+    "Darwin",
+    "Draft",
+    "Function",
+    "InputError",
+    "Method",
+    "ModelError",
+    "Replacement",
+    "Result",
+    "Reward",
+    "RewardError",
+    "RewardModel",
+    "Sample",
+    "Search",
+    "Stats",
+    "SteerError",
+    "Steerer",
+    "Update",
+    "limit_cache",
+]

@@ -1,0 +1,3 @@
+from rewardsteer.cli import main
+
+raise SystemExit(main())

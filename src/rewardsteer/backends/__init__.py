@@ -1,0 +1,1 @@
+"""Continue and score token sequences: on the pool, or on stock transformers."""

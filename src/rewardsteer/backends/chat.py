@@ -1,0 +1,90 @@
+"""A policy's side of a conversation: the tokens that open its answer, and the text of the tokens that follow."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from rewardsteer.backends.codec import Codec
+from rewardsteer.backends.template import Template, template_of
+from rewardsteer.conversation import Conversation, Message
+from rewardsteer.errors import InputError
+from rewardsteer.work import Tokens
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+ANCHOR = 4
+
+
+class Opening(NamedTuple):
+    """The template is applied once. From then on an answer only appends ids."""
+
+    tokens: Tokens
+    prefill: str = ""
+    anchor: Tokens = ()  # Text that the answer continues: without it, some decoders drop the answer's first space.
+    in_thought: bool = False
+
+
+class Reading(NamedTuple):
+    text: str
+    thoughts: str = ""
+    in_thought: bool = False
+
+
+class Chat:
+    def __init__(
+        self,
+        tokenizer: "PreTrainedTokenizerBase",
+        context: int,
+        end_tokens: frozenset[int],
+        template: str | None = None,
+    ) -> None:
+        self.context, self.end_tokens = context, end_tokens
+        source = template_of(tokenizer, template)
+        self.codec = Codec(tokenizer, source)
+        self._template = Template(tokenizer, source, self.codec) if source else None
+        self._think, self._end_think = self.codec.token_id("<think>"), self.codec.token_id("</think>")
+
+    def open(self, conversation: Conversation, thinking: bool | None = None) -> Opening:
+        prefill = conversation.prefill
+        tokens = self._encode(conversation, {} if thinking is None else {"enable_thinking": thinking})
+        in_thought = self._think in tokens[-ANCHOR:] and self._end_think not in tokens[-ANCHOR:]
+        if in_thought and thinking is False:  # The template always opens a thought, so close it.
+            tokens, in_thought = (*tokens, *self.codec.encode_marked("\n</think>\n\n")), False
+        if len(tokens) >= self.context:
+            raise InputError(f"The prompt has {len(tokens):,} tokens and the model reads {self.context:,}: shorten it.")
+        if prefill and not self.codec.decode(tokens[-ANCHOR:])[-1:].isspace():
+            prefill = prefill.rstrip()  # as the template did
+        return Opening(tokens, prefill, tokens[-ANCHOR:] if prefill or not self._template else (), in_thought)
+
+    def read(self, opening: Opening, tokens: Tokens) -> Reading:
+        """The answer's text, with a reasoning model's thoughts set apart."""
+        if tokens and tokens[-1] in self.end_tokens:
+            tokens = tokens[:-1]
+        start = self._thought_start(opening, tokens)
+        if start is None:
+            text = self.codec.decode(opening.anchor + tokens)[len(self.codec.decode(opening.anchor)) :]
+            return Reading(opening.prefill + text)
+        end = tokens.index(self._end_think) if self._end_think in tokens else len(tokens)
+        thoughts, answer = self.codec.decode(tokens[start:end]), self.codec.decode(tokens[end + 1 :])
+        return Reading(answer.lstrip(), thoughts.strip(), in_thought=end == len(tokens))
+
+    def _encode(self, conversation: Conversation, options: dict[str, bool]) -> Tokens:
+        messages, prefill = conversation.messages, conversation.prefill
+        if self._template and prefill:
+            messages = (*messages, Message("assistant", prefill))
+            return self._template.encode(messages, continue_final_message=True, **options)
+        if self._template:
+            return self._template.encode(messages, add_generation_prompt=True, **options)
+        text = conversation.transcript()
+        if any(message.role == "assistant" for message in messages):
+            text += f"\n\nAssistant: {prefill}" if prefill else "\n\nAssistant:"
+        elif prefill:
+            text += f"\n\n{prefill}"
+        return self.codec.encode_plain(text)[0]
+
+    def _thought_start(self, opening: Opening, tokens: Tokens) -> int | None:
+        if opening.in_thought:
+            return 0
+        if opening.prefill or self._think not in tokens:
+            return None
+        start = tokens.index(self._think)
+        return None if self.codec.decode(tokens[:start]).strip() else start + 1

@@ -1,0 +1,179 @@
+"""Finds a model and checks that it is the right kind before its weights are read."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedConfig, PreTrainedModel
+from transformers.utils.peft_utils import find_adapter_config_file
+
+from rewardsteer.backends import adapters
+from rewardsteer.backends.chat import Chat
+from rewardsteer.engine.device import Engine, fastest_dtype
+from rewardsteer.engine.model import private_copy
+from rewardsteer.errors import InputError, ModelError, SteerError, summary
+
+DTYPES = {"float32": "float32", "fp32": "float32", "bfloat16": "bfloat16", "bf16": "bfloat16"}
+DTYPES |= {"float16": "float16", "fp16": "float16"}
+NO_LIMIT = 2**20
+
+
+class Checkpoint:
+    """A hub id, a folder or a loaded model, any of which may be a PEFT adapter."""
+
+    auto_class: ClassVar[Any]
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any = None,
+        device: str | torch.device | None = None,
+        dtype: str | torch.dtype | None = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        self._trust = trust_remote_code
+        self._loaded: Any = model if hasattr(model, "config") and hasattr(model, "parameters") else None
+        self._moved = device is not None or dtype is not None
+        if self._loaded is not None:
+            self.name: str = self._loaded.config.name_or_path or type(model).__name__
+            device, dtype = device or self._loaded.device, dtype or self._loaded.dtype
+        elif isinstance(model, str | os.PathLike) and os.fspath(model).strip():
+            self.name = os.path.expanduser(model)  # noqa: PTH111 - it may be a hub id
+        else:
+            raise InputError(f"The model must be a hub id, a folder or a loaded transformers model, not {model!r}.")
+        self.engine = Engine.on(device)
+        self.dtype = read_dtype(dtype) or fastest_dtype(self.engine.device)
+        with self._explained(
+            f"Cannot find a model at {self.name!r}", "check its spelling, your network and your login"
+        ):
+            is_adapter = self._loaded is None and find_adapter_config_file(self.name) is not None
+            self._base = adapters.base_of(self.name) if is_adapter else self.name
+            self.config: PreTrainedConfig = self._loaded.config if self._loaded is not None else self._read_config()
+        self._check_kind()
+        with self._explained(f"Cannot find a tokenizer for {self.name!r}", "pass one as tokenizer="):
+            self.tokenizer = (
+                tokenizer if tokenizer is not None and not isinstance(tokenizer, str) else self._find(tokenizer)
+            )
+
+    @property
+    def context(self) -> int:
+        config = self.config.get_text_config()
+        limit = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+        return limit if limit and limit > 0 else NO_LIMIT
+
+    def load(self) -> PreTrainedModel:
+        """A model that is ours to change. Call it on the engine thread."""
+        if self._loaded is not None:
+            model = adapters.merged(private_copy(self._loaded))
+            if model.dtype != self.dtype:  # Buffers stay: rotary frequencies need their float32.
+                for parameter in model.parameters():
+                    parameter.data = parameter.data.to(self.dtype)
+            return model.to(self.engine.device) if self._moved else model
+        with self._explained(f"Cannot load {self.name!r}", "check that its files are whole and that it fits in memory"):
+            model, report = self.auto_class.from_pretrained(
+                self._base,
+                config=self.config,
+                dtype=self.dtype,
+                trust_remote_code=self._trust,
+                output_loading_info=True,
+            )
+            missing = set(report["missing_keys"])
+            if self._base != self.name:
+                model, missing = adapters.apply(model, self.name, missing)
+            if missing:
+                raise ModelError(f"{self.name} has no weights for {min(missing)}, which would be random: use another.")
+            loaded: PreTrainedModel = model.to(self.engine.device).eval().requires_grad_(False)
+            return loaded
+
+    def _check_kind(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def _architecture(self) -> str:
+        if self._loaded is not None:
+            return type(adapters.unwrapped(self._loaded)).__name__
+        return (self.config.architectures or [""])[0]
+
+    def _read_config(self) -> PreTrainedConfig:
+        if Path(self._base).is_dir() and not Path(self._base, "config.json").exists():
+            raise ModelError(f"The folder {self._base} has no config.json: name one that save_pretrained wrote.")
+        config: PreTrainedConfig = AutoConfig.from_pretrained(self._base, trust_remote_code=self._trust)
+        custom = [name for name in config.architectures or () if not hasattr(transformers, name)]
+        if custom and not (self._trust and self.auto_class.__name__ in getattr(config, "auto_map", {})):
+            advice = "if it ships code that you trust, set trust_remote_code"
+            raise ModelError(f"{self.name} is a {custom[0]}, which transformers does not have: {advice}.")
+        return config
+
+    def _find(self, name: str | None) -> Any:
+        """The tokenizer. An adapter need not have its own."""
+        if name is None and self._loaded is not None and not self.config.name_or_path:
+            raise FileNotFoundError("the model was not loaded from anywhere")
+        if name is None and self._base != self.name and not adapters.has_tokenizer(self.name):
+            name = self._base
+        tokenizer = AutoTokenizer.from_pretrained(name or self.name, trust_remote_code=self._trust)
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # Without its files, a tokenizer loads empty.
+            raise FileNotFoundError("it has no tokenizer files")
+        return tokenizer
+
+    @staticmethod
+    @contextmanager
+    def _explained(what: str, advice: str) -> Iterator[None]:
+        try:
+            yield
+        except SteerError:
+            raise
+        except Exception as error:  # The hub, safetensors and transformers share no base class.
+            raise ModelError(f"{what}: {advice} ({summary(error)})") from error
+
+
+class PolicyCheckpoint(Checkpoint):
+    auto_class = transformers.AutoModelForCausalLM
+
+    def chat(self, template: str | None = None) -> Chat:
+        return Chat(self.tokenizer, self.context, self._end_tokens(), template)
+
+    def _check_kind(self) -> None:
+        generates = self._architecture.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration"))
+        if self.config.is_encoder_decoder or (self._architecture and not generates):
+            raise ModelError(f"{self.name} is a {self._architecture}, not a causal language model: use a chat model.")
+
+    def _end_tokens(self) -> frozenset[int]:
+        sources = [self.tokenizer, self.config.get_text_config(), getattr(self._loaded, "generation_config", None)]
+        if self._loaded is None:
+            with suppress(OSError):  # The file is optional.
+                sources.append(GenerationConfig.from_pretrained(self._base))
+        listed = [getattr(source, "eos_token_id", None) for source in sources]
+        tokens = {
+            token for item in listed if item is not None for token in (item if isinstance(item, list) else [item])
+        }
+        return frozenset(token for token in tokens if token < self.config.get_text_config().vocab_size)
+
+
+class RewardCheckpoint(Checkpoint):
+    auto_class = transformers.AutoModelForSequenceClassification
+
+    @property
+    def labels(self) -> list[str]:
+        return [label for _, label in sorted((self.config.id2label or {}).items())]
+
+    def _check_kind(self) -> None:
+        if self._architecture.endswith("ForSequenceClassification") or (self._trust and self._base == self.name):
+            return
+        if self._base == self.name:
+            kind = f"a {self._architecture or 'model'} with no trained score head"
+            raise ModelError(f"{self.name} is {kind}, so it cannot be a reward: use a reward model or a classifier.")
+        self.config.num_labels = adapters.head_size(self.name)
+
+
+def read_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
+    if dtype is None or dtype == "auto":
+        return None
+    name = str(dtype).lower().removeprefix("torch.")
+    if name not in DTYPES:
+        raise InputError(f"Unknown dtype {dtype!r}: use float32, bfloat16 or float16.")
+    resolved: torch.dtype = getattr(torch, DTYPES[name])
+    return resolved

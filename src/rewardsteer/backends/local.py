@@ -1,0 +1,122 @@
+"""Models in this process: on the pool where it is proven to serve them, and on stock transformers otherwise."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+
+from transformers import PreTrainedModel
+
+from rewardsteer.backends.base import Encoded, Row
+from rewardsteer.backends.chat import Chat
+from rewardsteer.backends.checkpoint import Checkpoint, PolicyCheckpoint, RewardCheckpoint
+from rewardsteer.backends.stock import StockClassifier, StockGenerator, StockWorker
+from rewardsteer.engine.job import Job
+from rewardsteer.engine.model import UnsupportedError
+from rewardsteer.engine.proof import proven_runner
+from rewardsteer.engine.scheduler import Scheduler
+from rewardsteer.errors import ModelError
+from rewardsteer.work import Ticket, Tokens
+
+log = logging.getLogger("rewardsteer")
+
+
+class LocalModel:
+    worker: Scheduler | StockWorker
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._model_name, self._context = checkpoint.name, checkpoint.context
+        self._vocabulary: int = checkpoint.config.get_text_config().vocab_size
+        self.engine, self.dtype = checkpoint.engine, checkpoint.dtype
+        self.worker = self.engine.call(lambda: self._start(checkpoint.load()))
+        self.engine.rest()
+
+    @property
+    def name(self) -> str:
+        return "pool" if isinstance(self.worker, Scheduler) else "stock"
+
+    def _start(self, model: PreTrainedModel) -> Scheduler | StockWorker:
+        raise NotImplementedError
+
+    def _pool(self, model: PreTrainedModel, classifier: bool) -> Scheduler | None:
+        try:
+            return Scheduler(self.engine, proven_runner(model, classifier))
+        except UnsupportedError as reason:
+            log.warning("%s runs on the slower stock backend, because %s.", self._model_name, reason)
+            return None
+
+    async def _run(self, jobs: list[Job]) -> None:
+        if any(max(job.tokens) >= self._vocabulary for job in jobs):  # On a GPU this would be fatal to the process.
+            raise ModelError(f"The tokenizer gives ids that {self._model_name} does not have: use the model's own.")
+        self.worker.submit(jobs)
+        waits = [asyncio.wrap_future(job.done) for job in jobs]
+        try:
+            await asyncio.gather(*waits)
+        finally:
+            for wait in waits:
+                wait.cancel()
+
+
+class LocalPolicy(LocalModel):
+    def __init__(self, checkpoint: PolicyCheckpoint, chat: Chat) -> None:
+        self.chat = chat
+        super().__init__(checkpoint)
+
+    def _start(self, model: PreTrainedModel) -> Scheduler | StockWorker:
+        return self._pool(model, classifier=False) or StockGenerator(self.engine, model, self._context)
+
+    async def generate(self, rows: Sequence[Row], ticket: Ticket) -> list[Tokens]:
+        jobs = [
+            Job(list(row.tokens), ticket, ticket.policy, row.decoding, row.watch and _relay(row.watch)) for row in rows
+        ]
+        await self._run(jobs)
+        return [tuple(job.generated) for job in jobs]
+
+
+def _relay(watch: Callable[[Tokens], bool]) -> Callable[[Job], None]:
+    """Call `watch` on the event loop, so that the engine never waits for a tokenizer."""
+    loop = asyncio.get_running_loop()
+
+    def look(job: Job, count: int) -> None:
+        if not job.stopped and not job.done.cancelled():
+            job.stopped = watch(tuple(job.generated[:count]))
+
+    def on_token(job: Job) -> None:
+        loop.call_soon_threadsafe(look, job, len(job.generated))
+
+    return on_token
+
+
+class LocalClassifier(LocalModel):
+    limit: int
+    causal: bool
+
+    def __init__(self, checkpoint: RewardCheckpoint) -> None:
+        self._pad = getattr(checkpoint.config.get_text_config(), "pad_token_id", None)
+        self._tokenizer_limit: int = checkpoint.tokenizer.model_max_length
+        super().__init__(checkpoint)
+
+    def _start(self, model: PreTrainedModel) -> Scheduler | StockWorker:
+        self.causal = hasattr(model, "score")
+        self.limit = self._context if self.causal else self._encoder_limit(model)
+        pool = self._pool(model, classifier=True) if self.causal else None
+        return pool or StockClassifier(self.engine, model, self.limit)
+
+    def _encoder_limit(self, model: PreTrainedModel) -> int:
+        positions = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+        if positions is None:
+            return min(self._context, self._tokenizer_limit)
+        return self._context - (0 if positions.padding_idx is None else positions.padding_idx + 1)  # as RoBERTa counts
+
+    async def classify(self, inputs: Sequence[Encoded], ticket: Ticket) -> list[list[float]]:
+        jobs = [
+            Job(self._read(tokens), ticket, ticket.reward, token_types=list(types or ())) for tokens, types in inputs
+        ]
+        await self._run(jobs)
+        return [job.logits for job in jobs]
+
+    def _read(self, tokens: Tokens) -> list[int]:
+        """A stock causal classifier scores the last token that is not its pad token, even if that is also its end."""
+        read = list(tokens)
+        while self.causal and len(read) > 1 and read[-1] == self._pad:
+            read.pop()
+        return read

@@ -1,0 +1,1 @@
+"""Times rewardsteer beside the published algorithms on stock transformers."""

@@ -1,0 +1,16 @@
+"""What can be timed, and on what. `--help` reads this, so it imports nothing."""
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT = "Write a long, detailed guide to planning a first visit to a city that you have never seen."
+
+CASES = ("step", "sample", "best-of-n", "replacement", "darwin", "darwin-list")
+DEFAULT_CASES = ("step", "sample", "replacement", "darwin", "darwin-list")
+
+# Llama configurations: hidden size, feed-forward size, layers, heads, key heads, vocabulary.
+SHAPES = {
+    "tiny": (64, 128, 2, 4, 2, 1024),
+    "smollm2-135m": (576, 1536, 30, 9, 3, 49152),
+    "smollm2-360m": (960, 2560, 32, 15, 5, 49152),
+    "llama-3.2-1b": (2048, 8192, 16, 32, 8, 128256),
+    "llama-3-8b": (4096, 14336, 32, 32, 8, 128256),
+}

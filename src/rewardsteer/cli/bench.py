@@ -1,0 +1,51 @@
+"""Time the methods beside the plain algorithms on stock transformers."""
+
+import argparse
+from dataclasses import asdict
+
+from rewardsteer.bench.catalogue import CASES, DEFAULT_CASES, MODEL, PROMPT, SHAPES
+from rewardsteer.cli import models
+from rewardsteer.cli.console import say, show, show_json
+from rewardsteer.conversation import Conversation
+from rewardsteer.errors import InputError, check_integer
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)} (default: {' '.join(DEFAULT_CASES)})"
+    )
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--model", default=MODEL, metavar="ID", help="policy, and body of the reward (default: %(default)s)"
+    )
+    source.add_argument("--shape", choices=SHAPES, help="random weights in this shape instead; needs no network")
+    parser.add_argument("--tokens", type=int, metavar="N", help="length of every answer (default: the case's)")
+    parser.add_argument("--prompt", default=PROMPT, metavar="TEXT")
+    parser.add_argument("--repeats", type=int, default=1, metavar="N", help="report the median of this many runs")
+    parser.add_argument("--no-plain", action="store_true", help="leave out the baselines")
+    parser.add_argument("--json", action="store_true")
+    models.add_device_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if unknown := [name for name in arguments.cases if name not in CASES]:
+        raise InputError(f"Unknown case {unknown[0]!r}: choose from {', '.join(CASES)}.")
+    check_integer("--repeats", arguments.repeats, 1, 1000)
+    check_integer("--tokens", 2 if arguments.tokens is None else arguments.tokens, 2, 100_000)
+    Conversation.parse(arguments.prompt)
+    models.hide_loading_bars()
+    from rewardsteer.bench.report import table
+    from rewardsteer.bench.subjects import Subjects
+    from rewardsteer.bench.suite import Suite
+
+    say(f"Loading {arguments.shape or arguments.model}")
+    subjects = Subjects(arguments.model, arguments.shape, arguments.device, arguments.dtype)
+    suite = Suite(subjects, arguments.prompt, arguments.tokens, arguments.repeats, not arguments.no_plain)
+    timings = []
+    for name in arguments.cases or DEFAULT_CASES:
+        say(f"Timing {name}")
+        timings.append(suite.time(name))
+    if arguments.json:
+        show_json({"setup": subjects.describe(), "timings": [asdict(timing) for timing in timings]})
+    else:
+        show(table(subjects.describe(), timings))

@@ -1,0 +1,53 @@
+"""Standard input, output and error. Output carries results alone."""
+
+import json
+import sys
+from enum import IntEnum
+
+from rewardsteer.errors import InputError
+from rewardsteer.result import Event
+
+
+class Status(IntEnum):
+    DONE = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    INTERRUPTED = 130
+
+
+def text_or_input(given: str | None, what: str) -> str:
+    if given is not None and given != "-":
+        return given
+    if given is None and sys.stdin.isatty():
+        raise InputError(f"Give the {what} as an argument, or on standard input.")
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n")
+    except UnicodeDecodeError as error:
+        raise InputError(f"Standard input is not UTF-8 (byte {error.start}): save it as UTF-8.") from None
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def show(text: str, end: str = "\n") -> None:
+    """As UTF-8 whatever the locale, which may lack the answer's characters."""
+    sys.stdout.buffer.write((text + end).encode())
+    sys.stdout.flush()
+
+
+def show_json(value: object) -> None:
+    show(json.dumps(value, ensure_ascii=False))
+
+
+def describe(event: Event) -> str | None:
+    """A line of progress, for the events that are worth one."""
+    match event:
+        case {"event": "mutation", "failure": None, "reply": reply}:
+            return f"mutation: {' '.join(reply.split())[:100]}"
+        case {"event": "mutation", "failure": failure}:
+            return f"mutation failed: {failure}"
+        case {"event": "scores", "beams": beams}:
+            rewards = " ".join("thinking" if beam["reward"] is None else f"{beam['reward']:.2f}" for beam in beams)
+            return f"{max(beam['tokens'] for beam in beams)} tokens, rewards {rewards}"
+    return None

@@ -1,0 +1,49 @@
+"""Score responses to a prompt."""
+
+import argparse
+
+from rewardsteer import runtime
+from rewardsteer.cli import models
+from rewardsteer.cli.console import say, show, show_json, text_or_input
+from rewardsteer.cli.specs import require_weight
+from rewardsteer.conversation import Conversation, check_text
+from rewardsteer.errors import InputError
+from rewardsteer.rewards.base import Context, Response
+from rewardsteer.rewards.formats import check_format
+from rewardsteer.rewards.objective import Objective
+from rewardsteer.work import Ticket
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", metavar="PROMPT", help="- reads it from standard input")
+    parser.add_argument("responses", nargs="*", metavar="RESPONSE", help="default: one, from standard input")
+    models.add_reward_arguments(parser)
+    parser.add_argument("--system", metavar="TEXT", help="a system message")
+    parser.add_argument("--json", action="store_true", help="print each response's reward and its parts as JSON")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    specs = models.reward_specs(arguments)
+    if not specs:
+        raise InputError("There is nothing to score with: pass --reward.")
+    for spec in specs if len(specs) > 1 else ():  # A lone label is being measured, not maximised.
+        require_weight(spec)
+    check_format(arguments.reward_format)
+    given = arguments.responses or [None]
+    if sum(text in ("-", None) for text in (arguments.prompt, *given)) > 1:
+        raise InputError("Only one text can come from standard input: give the others as arguments.")
+    conversation = Conversation.parse(text_or_input(arguments.prompt, "prompt"), arguments.system)
+    responses = [Response(check_text("A response", text_or_input(text, "response"))) for text in given]
+
+    reward = models.weighted(specs, models.load_rewards(arguments, specs))
+    with Ticket() as ticket:
+        context = Context(conversation, ticket, high_is_bad=specs[0].label is not None and specs[0].weight is None)
+        objective = Objective(reward, context)
+        scores = runtime.run(objective.score(responses))
+    for note in context.notes:
+        say(note)
+    if arguments.json:
+        rows = zip(responses, scores, strict=True)
+        show_json([{"response": each.text, "reward": score, "rewards": objective.parts(each)} for each, score in rows])
+    else:
+        show("\n".join(f"{score:.6g}" for score in scores))

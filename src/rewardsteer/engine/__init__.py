@@ -1,0 +1,1 @@
+"""Runs transformers models over a shared pool of keys and values."""

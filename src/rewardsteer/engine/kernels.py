@@ -1,0 +1,94 @@
+# mypy: disable-error-code="untyped-decorator, no-untyped-def"
+"""Triton kernels for attention over the pool. Their arguments are pointers, which have no Python type.
+
+All of them read one int32 *plan*. A tile in it is four numbers: its first token, how many tokens it has, where its
+sequence's slots start in the plan, and its first token's position.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _cells(Address, Like):
+    return tl.multiple_of(tl.load(Address).to(tl.pointer_type(Like.dtype.element_ty)), 16)
+
+
+@triton.jit
+def store(K, V, Address, Writes, WIDTH: tl.constexpr, WIDTH_POW2: tl.constexpr):
+    """One program writes one token's keys and values to its slot."""
+    token, column = tl.program_id(0), tl.arange(0, WIDTH_POW2)
+    real = column < WIDTH
+    cell = _cells(Address, K) + tl.load(Writes + token).to(tl.int64) * (2 * WIDTH) + column
+    tl.store(cell, tl.load(K + token * WIDTH + column, mask=real), mask=real)
+    tl.store(cell + WIDTH, tl.load(V + token * WIDTH + column, mask=real), mask=real)
+
+
+@triton.jit
+def attend(
+    Q,
+    Out,
+    LogTotal,
+    Address,
+    Plan,
+    Tiles,
+    SCALE: tl.constexpr,
+    WINDOW: tl.constexpr,
+    SOFTCAP: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    GROUP: tl.constexpr,
+    GROUP_POW2: tl.constexpr,
+    SIZE: tl.constexpr,
+    SIZE_POW2: tl.constexpr,
+    TILE: tl.constexpr,
+    BLOCK: tl.constexpr,
+    SPLITS: tl.constexpr,
+):
+    """One program: one tile, all query heads of one key head, and every SPLITS-th block of the context."""
+    tile, head, split = Tiles + 4 * tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    first_token, count, path, first_position = tl.load(tile), tl.load(tile + 1), tl.load(tile + 2), tl.load(tile + 3)
+    lane, dim = tl.arange(0, TILE * GROUP_POW2), tl.arange(0, SIZE_POW2)[None, :]
+    token, member = lane // GROUP_POW2, lane % GROUP_POW2
+    live = (token < count) & (member < GROUP)
+    row = ((first_token + token) * KV_HEADS + head) * GROUP + member
+    q = tl.load(Q + row[:, None] * SIZE + dim, mask=live[:, None] & (dim < SIZE), other=0.0)
+    position, cells = (first_position + token)[:, None], _cells(Address, Q)
+
+    peak = tl.full([TILE * GROUP_POW2], -1e30, tl.float32)
+    total = tl.zeros([TILE * GROUP_POW2], tl.float32)
+    out = tl.zeros([TILE * GROUP_POW2, SIZE_POW2], tl.float32)
+    begin, end = tl.maximum(first_position - WINDOW + 1, 0), first_position + count
+    for start in range(begin + split * BLOCK, end, SPLITS * BLOCK):
+        seen = start + tl.arange(0, BLOCK)
+        slots = tl.load(Plan + path + seen, mask=seen < end, other=0).to(tl.int64)
+        keys_at = cells + (slots[:, None] * 2 * KV_HEADS + head) * SIZE + dim
+        real = (seen < end)[:, None] & (dim < SIZE)
+        scores = tl.dot(q, tl.trans(tl.load(keys_at, mask=real, other=0.0)), input_precision="ieee") * SCALE
+        if SOFTCAP > 0:
+            scores = SOFTCAP * (2 * tl.sigmoid(2 * scores / SOFTCAP) - 1)  # tanh
+        visible = (seen[None, :] <= position) & (seen[None, :] > position - WINDOW)
+        scores = tl.where(visible, scores, -float("inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        weights, decay = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
+        values = tl.load(keys_at + KV_HEADS * SIZE, mask=real, other=0.0)
+        out = out * decay[:, None] + tl.dot(weights.to(values.dtype), values, input_precision="ieee")
+        total, peak = total * decay + tl.sum(weights, 1), new_peak
+
+    total = tl.maximum(total, 1e-30)  # A split may have seen nothing.
+    part = row * SPLITS + split
+    out = (out / total[:, None]).to(Out.dtype.element_ty)
+    tl.store(Out + part[:, None] * SIZE + dim, out, mask=live[:, None] & (dim < SIZE))
+    if SPLITS > 1:
+        tl.store(LogTotal + part, peak + tl.log(total), mask=live)
+
+
+@triton.jit
+def merge(Parts, LogTotal, Out, SIZE: tl.constexpr, SIZE_POW2: tl.constexpr, SPLITS: tl.constexpr):
+    """One program joins the splits of one head of one token."""
+    row, dim = tl.program_id(0), tl.arange(0, SIZE_POW2)
+    part = row * SPLITS + tl.arange(0, SPLITS)
+    log_total = tl.load(LogTotal + part)
+    weights = tl.exp(log_total - tl.max(log_total, 0))
+    parts = tl.load(Parts + part[:, None] * SIZE + dim[None, :], mask=dim[None, :] < SIZE, other=0.0)
+    out = tl.sum(parts * weights[:, None], 0) / tl.sum(weights, 0)
+    tl.store(Out + row * SIZE + dim, out.to(Out.dtype.element_ty), mask=dim < SIZE)

@@ -1,0 +1,30 @@
+"""One forward pass: new tokens from many sequences, packed into one row."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Run(NamedTuple):
+    """Consecutive tokens of one sequence. They are the last `size` of `path`, the slots that they attend to."""
+
+    first: int  # where the run starts among the step's tokens
+    size: int
+    path: NDArray[np.int32]
+
+
+@dataclass
+class Step:
+    tokens: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    writes: list[int] = field(default_factory=list)  # the slot that takes each token's key and value
+    runs: list[Run] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)  # the tokens whose logits are wanted
+
+    def add(self, tokens: list[int], writes: list[int], path: NDArray[np.int32]) -> None:
+        self.runs.append(Run(len(self.tokens), len(tokens), path))
+        self.tokens += tokens
+        self.writes += writes
+        self.positions += range(len(path) - len(tokens), len(path))

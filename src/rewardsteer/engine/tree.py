@@ -1,0 +1,83 @@
+"""Which pool slot holds which token."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+
+ROOT = 0  # Also the scratch slot: it takes the writes that must not be kept.
+
+
+class PrefixTree:
+    """A trie with one node for each slot.
+
+    A node is *held* while it is pinned or has a held child, and *idle* otherwise. Nodes turn idle from the tip
+    of a branch upwards, so the oldest idle node is always a leaf and can be evicted.
+    """
+
+    def __init__(self) -> None:
+        self._children: dict[tuple[int, int], int] = {}
+        self._edges = [(ROOT, -1)]  # slot -> (parent, token)
+        self._holds = [0]
+        self._idle: OrderedDict[int, None] = OrderedDict()
+        self._free: list[int] = []
+
+    @property
+    def capacity(self) -> int:
+        return len(self._edges) - 1
+
+    @property
+    def available(self) -> int:
+        return len(self._free) + len(self._idle)
+
+    @property
+    def held(self) -> int:
+        return self.capacity - self.available
+
+    def grow(self, capacity: int) -> None:
+        added = capacity - self.capacity
+        self._free[:0] = range(capacity, self.capacity, -1)
+        self._edges += [(ROOT, -1)] * added
+        self._holds += [0] * added
+
+    def follow(self, slot: int, tokens: Iterable[int]) -> list[int]:
+        """The slots of as many of `tokens` as are cached after `slot`."""
+        path = []
+        for token in tokens:
+            slot = self._children.get((slot, token), ROOT)
+            if slot == ROOT:
+                break
+            path.append(slot)
+        return path
+
+    def extend(self, tip: int, tokens: Iterable[int]) -> list[int]:
+        """Give slots to uncached `tokens` after the pinned `tip`. The pin moves to the last of them."""
+        path = []
+        for token in tokens:
+            if not self._free:
+                self.forget(next(iter(self._idle)))
+            slot = self._free.pop()
+            self._edges[slot], self._holds[slot] = (tip, token), 1
+            self._children[tip, token] = slot
+            tip = slot
+            path.append(slot)
+        return path
+
+    def forget(self, slot: int) -> None:
+        """Free an idle leaf."""
+        del self._idle[slot], self._children[self._edges[slot]]
+        self._free.append(slot)
+
+    def pin(self, slot: int) -> None:
+        while slot != ROOT:
+            self._holds[slot] += 1
+            if self._holds[slot] > 1:
+                return
+            del self._idle[slot]
+            slot = self._edges[slot][0]
+
+    def unpin(self, slot: int) -> None:
+        while slot != ROOT:
+            self._holds[slot] -= 1
+            if self._holds[slot]:
+                return
+            self._idle[slot] = None
+            slot = self._edges[slot][0]

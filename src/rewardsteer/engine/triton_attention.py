@@ -1,0 +1,64 @@
+"""Launches the attention kernels, as one operator that `torch.compile` does not look into."""
+
+import torch
+import triton
+from torch import Tensor
+
+from rewardsteer.engine import kernels
+from rewardsteer.engine.bucket import Bucket
+from rewardsteer.engine.pool import PoolLayer
+
+NO_WINDOW = 2**30
+
+
+class TritonAttention:
+    """The bucket travels in a host tensor, not as numbers, so that a new bucket compiles no layer again."""
+
+    def __init__(self, plan: Tensor, bucket: Bucket) -> None:
+        self.plan, self.bucket = plan, torch.tensor(bucket)
+
+    def __call__(
+        self, layer: PoolLayer, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None, softcap: float | None
+    ) -> Tensor:
+        q, k, v = (part[0].transpose(0, 1).contiguous() for part in (q, k, v))
+        out: Tensor = _attention(
+            q, k, v, layer.address, self.plan, self.bucket, scale, window or NO_WINDOW, softcap or 0.0
+        )
+        return out[None]
+
+
+@torch.library.custom_op("rewardsteer::attention", mutates_args=())
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    address: Tensor,
+    plan: Tensor,
+    shape: Tensor,
+    scale: float,
+    window: int,
+    softcap: float,
+) -> Tensor:
+    """q, k, v and the result are [tokens, heads, size]. Only these kernels read the cells that they write."""
+    q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
+    bucket, (tokens, heads, size), kv_heads = Bucket(*shape.tolist()), q.shape, k.shape[1]
+    width, group, size_pow2 = kv_heads * size, heads // kv_heads, max(16, triton.next_power_of_2(size))
+    kernels.store[(tokens,)](k, v, address, plan[bucket.writes_at :], width, triton.next_power_of_2(width))
+
+    out = torch.empty_like(q)  # Padding's rows stay unwritten; they reach no other token.
+    parts = q.new_empty(tokens, heads, bucket.splits, size, dtype=torch.float32) if bucket.splits > 1 else out
+    log_total = q.new_empty(tokens, heads, bucket.splits, dtype=torch.float32)
+    # A block of keys and one of values must fit in shared memory, twice over for pipelining.
+    block = max(16, min(128 if bucket.tile == 1 else 64, 16384 // (size_pow2 * q.element_size())))
+    kernels.attend[(bucket.tiles, kv_heads, bucket.splits)](
+        *(q, parts, log_total, address, plan, plan[bucket.tiles_at :], scale, window, softcap, kv_heads, group),
+        *(max(triton.next_power_of_2(group), 16 // bucket.tile), size, size_pow2, bucket.tile, block, bucket.splits),
+    )
+    if bucket.splits > 1:
+        kernels.merge[(tokens * heads,)](parts, log_total, out, size, size_pow2, bucket.splits)
+    return out
+
+
+@_attention.register_fake
+def _(q: Tensor, *_: object) -> Tensor:
+    return q.new_empty(q.shape)

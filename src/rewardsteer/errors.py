@@ -1,0 +1,46 @@
+"""The errors that users are meant to see. Each message is one line that says what to do."""
+
+import importlib
+import math
+from types import ModuleType
+
+
+class SteerError(Exception):
+    """Base of rewardsteer's own errors."""
+
+
+class InputError(SteerError, ValueError):
+    """The request cannot be run as it was given."""
+
+
+class ModelError(SteerError):
+    """A model cannot be loaded, or is the wrong kind for its job."""
+
+
+class RewardError(SteerError):
+    """A reward raised, or returned something that is not a score."""
+
+
+def summary(error: BaseException) -> str:
+    """Another library's error, on one line."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+def check_integer(name: str, value: object, low: int, high: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
+        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
+
+
+def check_number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number, not {value!r}.")
+    if not low <= value <= high:
+        raise InputError(f"{name} must be from {low:g} to {high:g}, not {value!r}.")
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise SteerError(f'{purpose} needs {module}: in your clone, run pip install ".[{extra}]".') from error

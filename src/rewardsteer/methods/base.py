@@ -1,0 +1,30 @@
+"""The method interface."""
+
+from dataclasses import fields, is_dataclass
+from typing import Any, ClassVar
+
+from rewardsteer.draft import PAPER_TEMPERATURE, Draft
+from rewardsteer.search import Search
+
+
+class Method:
+    """A way to search for an answer. Write `run`; make it a dataclass to give it settings."""
+
+    name: ClassVar[str] = ""
+    needs_reward: ClassVar[bool] = True
+    default_temperature: ClassVar[float] = PAPER_TEMPERATURE
+
+    async def run(self, search: Search) -> Draft:
+        """The finished answer."""
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        """The name and settings, as a request would give them."""
+        settings: dict[str, Any] = (
+            {field.name: getattr(self, field.name) for field in fields(self)} if is_dataclass(self) else {}
+        )
+        plain = {
+            key: value if isinstance(value, str | int | float | None) else repr(value)
+            for key, value in settings.items()
+        }
+        return {"name": vars(type(self)).get("name") or type(self).__name__, **plain}

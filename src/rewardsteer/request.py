@@ -1,0 +1,68 @@
+"""One description of a request. Every interface builds it here, so all of them check and default alike."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypedDict
+
+from rewardsteer.conversation import Conversation, Prompt
+from rewardsteer.draft import Sampling
+from rewardsteer.errors import InputError, check_integer
+from rewardsteer.methods.base import Method
+from rewardsteer.methods.beams import BestOfN
+from rewardsteer.methods.registry import MethodLike, as_method
+from rewardsteer.methods.sample import Sample
+from rewardsteer.rewards.base import Reward, RewardLike, as_reward
+
+MAX_SEED = 2**64 - 1
+
+
+class Options(TypedDict, total=False):
+    """None always means the default."""
+
+    method: MethodLike | None
+    reward: RewardLike | None
+    system: str | None
+    max_tokens: int | None
+    min_tokens: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    stop: str | Sequence[str] | None
+    thinking: bool | None
+    seed: int | None
+
+
+@dataclass(frozen=True)
+class Request:
+    conversation: Conversation
+    method: Method
+    reward: Reward | None
+    sampling: Sampling
+    seed: int
+
+    @classmethod
+    def parse(cls, prompt: Prompt, options: Mapping[str, Any]) -> Self:
+        if unknown := [key for key in options if key not in Options.__annotations__]:
+            raise InputError(f"Unknown option {unknown[0]!r}: choose from {', '.join(Options.__annotations__)}.")
+        given = {key: value for key, value in options.items() if value is not None}
+        reward = as_reward(given["reward"]) if "reward" in given else None
+        method = as_method(given["method"]) if "method" in given else _default_method(reward)
+        if method.needs_reward and reward is None:
+            raise InputError(
+                f"{method.describe()['name']} needs a reward: pass reward=, or --reward on the command line."
+            )
+        seed = given.get("seed", secrets.randbits(31))
+        check_integer("seed", seed, 0, MAX_SEED)
+        return cls(Conversation.parse(prompt, given.get("system")), method, reward, _sampling(given, method), seed)
+
+
+def _default_method(reward: Reward | None) -> Method:
+    return Sample() if reward is None else BestOfN()
+
+
+def _sampling(given: Mapping[str, Any], method: Method) -> Sampling:
+    settings = {field.name: given[field.name] for field in fields(Sampling) if field.name in given}
+    stop = settings.get("stop", ())
+    settings["stop"] = tuple(stop) if isinstance(stop, list | tuple | set) else (stop,)
+    return Sampling(**{"temperature": method.default_temperature, **settings})

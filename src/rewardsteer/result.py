@@ -1,0 +1,47 @@
+"""What a search gives back. All of it is plain data."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Event = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Tokens that went through each kind of model, and tokens that their caches spared them."""
+
+    backend: str = ""
+    prompt_tokens: int = 0
+    policy_computed: int = 0
+    policy_reused: int = 0
+    reward_computed: int = 0
+    reward_reused: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    text: str = ""
+    token_ids: list[int] = field(default_factory=list, repr=False)
+    reward: float | None = None
+    rewards: dict[str, float] = field(default_factory=dict)
+    finish_reason: Literal["stop", "length", "error"]
+    method: dict[str, Any]
+    seed: int
+    thoughts: str = field(default="", repr=False)
+    notes: list[str] = field(default_factory=list)
+    error: str | None = None
+    stats: Stats = Stats()
+    trace: list[Event] = field(default_factory=list, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Update:
+    """One item of a stream: a piece of the answer, an event of the trace, or, last of all, the result."""
+
+    text: str = ""
+    event: Event | None = None
+    result: Result | None = None

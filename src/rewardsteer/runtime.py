@@ -1,0 +1,60 @@
+"""The private event loop behind the synchronous API. It has its own thread, so a caller's loop never matters."""
+
+import asyncio
+import ctypes
+import sys
+import threading
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_loop: asyncio.AbstractEventLoop | None = None
+_starting = threading.Lock()
+
+
+def _private_loop() -> asyncio.AbstractEventLoop:
+    global _loop
+    with _starting:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="rewardsteer-loop", daemon=True).start()
+        return _loop
+
+
+def release_openmp_threads() -> None:
+    """End the OpenMP workers that torch started for this thread; it starts them again when needed.
+
+    Each thread that uses torch gets its own workers. Once there are more of them than cores, GNU OpenMP sleeps
+    between operators instead of spinning, which slows every small matrix product.
+    """
+    if sys.platform == "linux" and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
+        pause(1)  # omp_pause_soft
+
+
+@contextmanager
+def running(coroutine: Coroutine[Any, Any, T]) -> Iterator[Future[T]]:
+    """Run `coroutine` in the background. Leaving the block, by Ctrl-C for one, cancels it."""
+    release_openmp_threads()
+    future = asyncio.run_coroutine_threadsafe(coroutine, _private_loop())
+    try:
+        yield future
+    finally:
+        future.cancel()
+
+
+def run(coroutine: Coroutine[Any, Any, T]) -> T:
+    with running(coroutine) as future:
+        return future.result()
+
+
+async def together(*coroutines: Coroutine[Any, Any, T]) -> list[T]:
+    """Like `asyncio.gather`, but the first failure cancels the rest."""
+    tasks = [asyncio.ensure_future(coroutine) for coroutine in coroutines]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
