@@ -49,6 +49,9 @@ def merged(model: Any) -> PreTrainedModel:
     if hasattr(model, "get_base_model"):
         if model.active_peft_config.is_prompt_learning:
             raise ModelError("Prompt-learning adapters cannot be merged into their base: use a LoRA adapter.")
-        model = model.merge_and_unload(safe_merge=True)  # A safe merge writes to new memory, not the user's.
+        for name, parameter in model.named_parameters():
+            if ".base_layer." in name:  # Merging writes in place, and the memory may be the user's.
+                parameter.data = parameter.data.clone()
+        model = model.merge_and_unload()
     plain: PreTrainedModel = model
     return plain

@@ -2,8 +2,9 @@
 
 import json
 import re
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
 from typing import TYPE_CHECKING
 
 from rewardsteer.errors import ModelError
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 # Unicode sets these two aside for a program's own use.
 ESCAPE, PLACEHOLDER = "\ufdd0", "\ufdd1"
 BROKEN = "\ufffd"
-MAX_CHARACTER_BYTES = 4
 
 
 class Codec:
@@ -31,6 +31,8 @@ class Codec:
             for number, token in added.items()
             if token.special or (len(token.content.strip()) > 1 and token.content in (template or ""))
         }
+        fallback = [self._full.token_to_id(f"<0x{byte:02X}>") for byte in range(256)]
+        self._bytes: list[int] = fallback if any(fallback) else []
         longest_first = sorted(self._controls, key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         # A conversation's turns come back in every text that a reward reads, so they are encoded once.
@@ -61,11 +63,18 @@ class Codec:
     def decode(self, tokens: Tokens) -> str:
         """The text, without special tokens or a last character whose bytes are not all there yet."""
         text: str = self._full.decode(tokens)
-        if not text.endswith(BROKEN):
-            return text
-        # Byte-fallback decoders spoil the whole run of bytes, so finished characters reappear without the last ones.
-        shorter = (self._full.decode(tokens[:-cut]) for cut in range(1, MAX_CHARACTER_BYTES))
-        return max((candidate.rstrip(BROKEN) for candidate in (text, *shorter)), key=len)
+        if BROKEN in text and self._bytes:
+            text = self._full.decode(list(self._without_stray_bytes(tokens)))
+        return text.rstrip(BROKEN)
+
+    def _without_stray_bytes(self, tokens: Tokens) -> Iterator[int]:
+        """One stray byte makes a byte-fallback decoder spoil the whole characters next to it."""
+        for are_bytes, run in groupby(tokens, self._bytes.__contains__):
+            if are_bytes:
+                whole = bytes(map(self._bytes.index, run)).decode(errors="ignore")
+                yield from (self._bytes[byte] for byte in whole.encode())
+            else:
+                yield from run
 
     def _for(self, plain: str) -> "Tokenizer":
         return self._literal if self._control.search(plain) else self._full

@@ -12,6 +12,7 @@ from rewardsteer.engine.model import PooledModel
 from rewardsteer.engine.step import Step
 from rewardsteer.engine.triton_attention import TritonAttention
 
+COMPILER = "inductor"
 PLAN_SIZE = 2**22
 RECOMPILE_LIMIT = 64  # Layers of one class share torch's allowance, across all loaded models.
 
@@ -22,7 +23,7 @@ class GraphRunner:
     max_tokens = 2048
     max_rows = 512
 
-    def __init__(self, model: PooledModel, compiler: str | Callable[..., object] | None = "inductor") -> None:
+    def __init__(self, model: PooledModel) -> None:
         self.model, self.pool = model, model.pool
         self._plan = torch.zeros(PLAN_SIZE, dtype=torch.int32, device=model.device)
         self._logits: Tensor | None = None
@@ -30,10 +31,10 @@ class GraphRunner:
         # Models without this flag branch on their data (experts, for one), which no graph can record.
         static = bool(getattr(model.model, "_can_compile_fullgraph", False)) and not _has_experts(model)
         self._memory = torch.cuda.graph_pool_handle() if static and model.device.type == "cuda" else None
-        if static and compiler:
+        if static:
             for layer in model.model.modules():
                 if isinstance(layer, GradientCheckpointingLayer):  # the base class of all decoder layers
-                    layer.compile(backend=compiler)
+                    layer.compile(backend=COMPILER)
 
     def run(self, step: Step) -> Tensor:
         bucket = Bucket.of(step)

@@ -1,6 +1,7 @@
 """Has the policy mutate an instruction: one rewrite for each row, or one numbered list as in the paper."""
 
 import re
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -53,11 +54,13 @@ async def mutate(
     search: Search, parent: Instruction, n: int, form: str, prompt: str | None, cycle: int
 ) -> list[Mutant]:
     """`n` mutants. One that fails is its parent again, so the search keeps its width."""
-    ask = _ask_for_list if form == "list" else _ask_for_rewrites
+    question = mutation_question(form, prompt, parent, n)
     try:
-        attempts = await ask(search, mutation_question(form, prompt, parent, n), parent, n, cycle)
+        start = await search.render(question, _sampling(search, question, parent, n, form))
     except InputError as error:  # The question does not fit the model.
         attempts = [Attempt("", str(error))] * n
+    else:
+        attempts = await (_ask_for_list if form == "list" else _ask_for_rewrites)(search, start, n, cycle)
     return [await _accept(search, parent, attempt, index) for index, attempt in enumerate(attempts)]
 
 
@@ -74,18 +77,12 @@ def mutation_question(form: str, prompt: str | None, parent: Instruction, n: int
     return Conversation((*chain(*examples), _question(REWRITE_PROMPT, parent.request, n)), REPLY_START)
 
 
-async def _ask_for_rewrites(
-    search: Search, question: Conversation, parent: Instruction, n: int, cycle: int
-) -> list[Attempt]:
-    start = await search.render(question, _sampling(search, parent, 1, stop=("\n",) if question.prefill else ()))
+async def _ask_for_rewrites(search: Search, start: Draft, n: int, cycle: int) -> list[Attempt]:
     replies = await search.extend([start.fork(f"mutation {cycle} {row}") for row in range(n)])
-    return [Attempt(reply.text.removeprefix(question.prefill), _cut_off(reply)) for reply in replies]
+    return [Attempt(reply.text.removeprefix(start.text), _cut_off(reply)) for reply in replies]
 
 
-async def _ask_for_list(
-    search: Search, question: Conversation, parent: Instruction, n: int, cycle: int
-) -> list[Attempt]:
-    start = await search.render(question, _sampling(search, parent, n + 1, stop=(f"\n{n + 1}.",)))
+async def _ask_for_list(search: Search, start: Draft, n: int, cycle: int) -> list[Attempt]:
     [reply] = await search.extend([start.fork(f"mutation {cycle}")])
     items = _LIST_ITEM.findall(reply.text.rpartition("\n")[0] if _cut_off(reply) else reply.text)[:n]
     return [Attempt(item) for item in items] + [Attempt("", "the list was too short")] * (n - len(items))
@@ -116,9 +113,12 @@ def _question(prompt: str, instruction: str, n: int) -> Message:
     return Message("user", prompt.replace("{n}", str(n)).replace("{instruction}", instruction))
 
 
-def _sampling(search: Search, parent: Instruction, mutations: int, stop: tuple[str, ...]) -> Sampling:
-    max_tokens = mutations * (len(parent.request.encode()) // 3 + EXTRA_TOKENS)
-    return Sampling(max_tokens, temperature=search.sampling.temperature or PAPER_TEMPERATURE, stop=stop, thinking=False)
+def _sampling(search: Search, question: Conversation, parent: Instruction, n: int, form: str) -> Sampling:
+    each = len(parent.request.encode()) // 3 + EXTRA_TOKENS
+    sampling = Sampling(each, temperature=search.sampling.temperature or PAPER_TEMPERATURE, thinking=False)
+    if form == "list":
+        return replace(sampling, max_tokens=(n + 1) * each, stop=(f"\n{n + 1}.",))
+    return replace(sampling, stop=("\n",)) if question.prefill else sampling
 
 
 def _cut_off(reply: Draft) -> str | None:

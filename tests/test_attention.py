@@ -1,0 +1,130 @@
+"""Both attention paths against one dense softmax, and the GPU path's fixed shapes."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import reference
+import tiny
+from rewardsteer import RewardModel, Steerer
+from rewardsteer.engine import proof
+from rewardsteer.engine.attention import GatherAttention
+from rewardsteer.engine.bucket import Bucket, round_up
+from rewardsteer.engine.pool import PoolLayer
+from rewardsteer.engine.step import Step
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+SHAPES = st.sampled_from([(6, 2, 24), (4, 4, 16), (4, 1, 8)])
+WINDOWS, CAPS = st.sampled_from([None, 5, 40]), st.sampled_from([None, 2.0])
+
+
+def random_step(rng, runs, longest, sizes):
+    step, paths, free = Step(), [[]], iter(range(1, 10**6))
+    for _ in range(runs):
+        parent, size = rng.choice(paths), rng.choice(sizes)
+        path = parent[: rng.randint(0, len(parent))] + [next(free) for _ in range(size + rng.randint(0, longest))]
+        paths.append(path)
+        step.add([0] * size, path[-size:], np.array(path, np.int32))
+    return step, next(free)
+
+
+def check(attention, step, slots, shape, window, softcap, padded=None):
+    heads, kv_heads, size = shape
+    q, k, v = (torch.randn(1, padded or len(step.tokens), n, size).transpose(1, 2) for n in (heads, kv_heads, kv_heads))
+    cells = torch.randn(slots + 50, 2, kv_heads, size)
+    cells[0], cells[slots:] = torch.nan, torch.nan
+    layer = PoolLayer(k.to(DEVICE))
+    layer.resize(len(cells))
+    layer.cells.copy_(cells)
+    out = attention(layer, q.to(DEVICE), k.to(DEVICE), v.to(DEVICE), 0.3, window, softcap)[0].cpu()
+
+    cells[step.writes] = torch.cat((k, v)).permute(2, 0, 1, 3)[: len(step.tokens)]
+    for first, count, path in step.runs:
+        for index in range(first, first + count):
+            seen = path[: step.positions[index] + 1][-(window or 10**9) :]
+            keys, values = cells[seen.tolist()].repeat_interleave(heads // kv_heads, 2).unbind(1)
+            scores = torch.einsum("hd,shd->hs", q[0, :, index], keys) * 0.3
+            weights = ((scores / softcap).tanh() * softcap if softcap else scores).softmax(-1)
+            torch.testing.assert_close(out[index], torch.einsum("hs,shd->hd", weights, values), atol=1e-4, rtol=1e-4)
+
+
+def check_kernels(step, slots, *options):
+    from rewardsteer.engine.triton_attention import TritonAttention
+
+    bucket = Bucket.of(step)
+    attention = TritonAttention(torch.from_numpy(bucket.lay_out(step)).to(DEVICE), bucket)
+    check(attention, step, slots, *options, padded=bucket.tokens)
+    return bucket
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 999), st.integers(1, 30), st.sampled_from([3, 300]), SHAPES, WINDOWS, CAPS)
+def test_gathered_attention(seed, runs, longest, shape, window, softcap):
+    step, slots = random_step(random.Random(seed), runs, longest, [1, 1, 1, 2, 20])
+    check(GatherAttention(step, DEVICE), step, slots, shape, window, softcap)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 999), st.sampled_from([[1], [1, 3, 20]]), SHAPES, WINDOWS, CAPS)
+def test_triton_attention(seed, sizes, shape, window, softcap):
+    pytest.importorskip("triton")
+    check_kernels(*random_step(random.Random(seed), 3, 150, sizes), shape, window, softcap)
+
+
+@pytest.mark.parametrize("window", [None, 200])
+def test_triton_attention_split_over_a_long_context(window):
+    pytest.importorskip("triton")
+    step = Step()
+    step.add([0], [700], np.arange(1, 701, dtype=np.int32))
+    step.add([0], [703], np.arange(701, 704, dtype=np.int32))
+    assert check_kernels(step, 704, (6, 2, 24), window, None).splits > 1
+
+
+def test_buckets_are_few_and_waste_little():
+    sizes = {count: round_up(count) for count in range(1, 2049)}
+    assert all(count <= size <= max(count + 7, 1.25 * count) for count, size in sizes.items())
+    assert len(set(sizes.values())) <= 30
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """Load models on the GPU's runner, wherever the test runs. Gives the graphs that get compiled."""
+    pytest.importorskip("triton")
+    from rewardsteer.engine import graphs
+
+    compiled = []
+
+    def compiler(graph, _):
+        compiled.append(graph)
+        return graph
+
+    torch._dynamo.reset()
+    monkeypatch.setattr(graphs, "COMPILER", compiler)
+    monkeypatch.setattr(graphs, "PLAN_SIZE", 4096)
+    monkeypatch.setattr(proof, "can_pack", lambda *_: False)
+    monkeypatch.setattr(proof, "_runner", graphs.GraphRunner)
+    return compiled
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma2", "gpt2"])
+def test_fixed_shapes_give_the_stock_answer_and_compile_once(name, graphs, tokenizer):
+    model = tiny.policy(name)
+    steerer = Steerer(model, tokenizer=tokenizer, device=DEVICE)
+    assert steerer.backend.name == "pool"
+    after_loading = len(graphs)
+    prompts = ["Hi", "A prompt that runs past the window."]
+    expected = [reference.greedy(model, reference.chat_ids(tokenizer, prompt), 4) for prompt in prompts]
+    assert [result.token_ids for result in steerer.batch(prompts, temperature=0, max_tokens=4)] == expected
+    assert len(graphs) == after_loading <= 4  # one static and one dynamic, for each kind of layer
+
+
+def test_fixed_shapes_give_the_stock_reward(graphs, tokenizer):
+    model, responses = tiny.classifier("mistral"), ["Yes.", "Yes, gladly."]
+    expected = [reference.chat_score(model, tokenizer, "Hi", response) for response in responses]
+    reward = RewardModel(model, tokenizer=tokenizer, device=DEVICE)
+    assert (reward.classifier.name, len(graphs)) == ("pool", 2)
+    assert reward.score("Hi", responses) == pytest.approx(expected, abs=1e-3)

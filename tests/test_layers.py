@@ -1,0 +1,37 @@
+"""Imports point down."""
+
+import ast
+from pathlib import Path
+
+import rewardsteer
+
+LAYERS = [
+    {"errors", "runtime", "work", "result", "stops"},
+    {"conversation", "engine"},
+    {"backends"},
+    {"draft", "rewards"},
+    {"search"},
+    {"methods"},
+    {"request"},
+    {"steerer"},
+    {"bench"},
+    {"cli"},
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+
+
+def test_imports_point_down_and_methods_know_no_torch():
+    root = Path(rewardsteer.__file__).parent
+    for path in root.rglob("*.py"):
+        own = path.relative_to(root).parts[0].removesuffix(".py")
+        for package, *inside in imports(path) if own in DEPTH else ():
+            assert package != "rewardsteer" or inside[0] == own or DEPTH[inside[0]] < DEPTH[own], path
+            assert own != "methods" or not {package, *inside[:1]} & {"torch", "transformers", "engine"}, path
