@@ -18,7 +18,7 @@ from rewardsteer.engine.pool import PoolLayer
 from rewardsteer.engine.step import Step
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-SHAPES = st.sampled_from([(6, 2, 24), (4, 4, 16), (4, 1, 8)])
+SHAPES = st.sampled_from([(6, 2, 24), (4, 4, 16), (7, 1, 8)])
 WINDOWS, CAPS = st.sampled_from([None, 5, 40]), st.sampled_from([None, 2.0])
 
 
@@ -105,8 +105,7 @@ def graphs(monkeypatch):
     torch._dynamo.reset()
     monkeypatch.setattr(graphs, "COMPILER", compiler)
     monkeypatch.setattr(graphs, "PLAN_SIZE", 4096)
-    monkeypatch.setattr(proof, "can_pack", lambda *_: False)
-    monkeypatch.setattr(proof, "_runner", graphs.GraphRunner)
+    monkeypatch.setattr(proof, "_can_use_graphs", lambda _: True)
     return compiled
 
 
@@ -114,7 +113,7 @@ def graphs(monkeypatch):
 def test_fixed_shapes_give_the_stock_answer_and_compile_once(name, graphs, tokenizer):
     model = tiny.policy(name)
     steerer = Steerer(model, tokenizer=tokenizer, device=DEVICE)
-    assert steerer.backend.name == "pool"
+    assert type(steerer.backend.worker.runner).__name__ == "GraphRunner"
     after_loading = len(graphs)
     prompts = ["Hi", "A prompt that runs past the window."]
     expected = [reference.greedy(model, reference.chat_ids(tokenizer, prompt), 4) for prompt in prompts]
@@ -126,5 +125,5 @@ def test_fixed_shapes_give_the_stock_reward(graphs, tokenizer):
     model, responses = tiny.classifier("mistral"), ["Yes.", "Yes, gladly."]
     expected = [reference.chat_score(model, tokenizer, "Hi", response) for response in responses]
     reward = RewardModel(model, tokenizer=tokenizer, device=DEVICE)
-    assert (reward.classifier.name, len(graphs)) == ("pool", 2)
+    assert (type(reward.classifier.worker.runner).__name__, len(graphs)) == ("GraphRunner", 2)
     assert reward.score("Hi", responses) == pytest.approx(expected, abs=1e-3)

@@ -1,6 +1,7 @@
 """The private event loop behind the synchronous API. It has its own thread, so a caller's loop never matters."""
 
 import asyncio
+import atexit
 import ctypes
 import sys
 import threading
@@ -20,8 +21,24 @@ def _private_loop() -> asyncio.AbstractEventLoop:
     with _starting:
         if _loop is None:
             _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="rewardsteer-loop", daemon=True).start()
+            thread = threading.Thread(target=_loop.run_forever, name="rewardsteer-loop", daemon=True)
+            thread.start()
+            atexit.register(_stop, _loop, thread)
         return _loop
+
+
+def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
+    """Python aborts if it has to kill a thread that is inside torch, as this one is whenever it frees a tensor."""
+
+    async def cancel_all() -> None:
+        tasks = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        loop.stop()
+
+    asyncio.run_coroutine_threadsafe(cancel_all(), loop)
+    thread.join(timeout=5)
 
 
 def release_openmp_threads() -> None:

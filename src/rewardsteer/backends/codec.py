@@ -32,7 +32,7 @@ class Codec:
             if token.special or (len(token.content.strip()) > 1 and token.content in (template or ""))
         }
         fallback = [self._full.token_to_id(f"<0x{byte:02X}>") for byte in range(256)]
-        self._bytes: list[int] = fallback if any(fallback) else []
+        self._bytes = [token or 0 for token in fallback] if any(fallback) else []
         longest_first = sorted(self._controls, key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         # A conversation's turns come back in every text that a reward reads, so they are encoded once.

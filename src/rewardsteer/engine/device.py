@@ -3,7 +3,8 @@
 import threading
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import ClassVar, Protocol, TypeVar
 
 import psutil
@@ -48,13 +49,14 @@ class Engine:
                 cls._engines[resolved] = cls(resolved)
             return cls._engines[resolved]
 
-    def post(self, task: Callable[[], T]) -> Future[T]:
-        return self._thread.submit(task)
+    def post(self, task: Callable[[], object]) -> None:
+        with suppress(RuntimeError):  # Python is exiting, so nobody waits for the work.
+            self._thread.submit(task)
 
     def call(self, task: Callable[[], T]) -> T:
         """Run `task` on the engine thread and wait for it."""
         release_openmp_threads()
-        return self.post(task).result()
+        return self._thread.submit(task).result()
 
     def rest(self) -> None:
         """Stop competing with the caller's own torch code, until the next step."""

@@ -37,26 +37,26 @@ def attend(
     SOFTCAP: tl.constexpr,
     KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr,
-    GROUP_POW2: tl.constexpr,
+    MEMBERS: tl.constexpr,
     SIZE: tl.constexpr,
     SIZE_POW2: tl.constexpr,
     TILE: tl.constexpr,
     BLOCK: tl.constexpr,
     SPLITS: tl.constexpr,
 ):
-    """One program: one tile, all query heads of one key head, and every SPLITS-th block of the context."""
-    tile, head, split = Tiles + 4 * tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    """One program: one tile, MEMBERS of the query heads of one key head, and every SPLITS-th block of the context."""
+    tile, head, split = Tiles + 4 * tl.program_id(0), tl.program_id(1) % KV_HEADS, tl.program_id(2)
     first_token, count, path, first_position = tl.load(tile), tl.load(tile + 1), tl.load(tile + 2), tl.load(tile + 3)
-    lane, dim = tl.arange(0, TILE * GROUP_POW2), tl.arange(0, SIZE_POW2)[None, :]
-    token, member = lane // GROUP_POW2, lane % GROUP_POW2
+    lane, dim = tl.arange(0, TILE * MEMBERS), tl.arange(0, SIZE_POW2)[None, :]
+    token, member = lane // MEMBERS, tl.program_id(1) // KV_HEADS * MEMBERS + lane % MEMBERS
     live = (token < count) & (member < GROUP)
     row = ((first_token + token) * KV_HEADS + head) * GROUP + member
     q = tl.load(Q + row[:, None] * SIZE + dim, mask=live[:, None] & (dim < SIZE), other=0.0)
     position, cells = (first_position + token)[:, None], _cells(Address, Q)
 
-    peak = tl.full([TILE * GROUP_POW2], -1e30, tl.float32)
-    total = tl.zeros([TILE * GROUP_POW2], tl.float32)
-    out = tl.zeros([TILE * GROUP_POW2, SIZE_POW2], tl.float32)
+    peak = tl.full([TILE * MEMBERS], -1e30, tl.float32)
+    total = tl.zeros([TILE * MEMBERS], tl.float32)
+    out = tl.zeros([TILE * MEMBERS, SIZE_POW2], tl.float32)
     begin, end = tl.maximum(first_position - WINDOW + 1, 0), first_position + count
     for start in range(begin + split * BLOCK, end, SPLITS * BLOCK):
         seen = start + tl.arange(0, BLOCK)

@@ -1,6 +1,7 @@
 """Finds the quickest way to run a model that gives the stock model's own answers, by trying it."""
 
 import importlib.util
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -16,6 +17,8 @@ from rewardsteer.engine.scheduler import Runner
 from rewardsteer.engine.step import Step
 from rewardsteer.errors import summary
 
+log = logging.getLogger("rewardsteer")
+
 SHARED, LENGTH = 5, 12
 
 
@@ -25,10 +28,23 @@ def proven_runner(model: PreTrainedModel, classifier: bool) -> Runner:
     if classifier and (type(head) is not torch.nn.Linear or head.bias is not None):
         raise UnsupportedError("it is not a causal classifier with a linear head")
     score = None if head is None else head.weight
+
+    def copy() -> PooledModel:
+        return PooledModel(private_copy(model), score)
+
+    if _can_use_graphs(model.device):
+        from rewardsteer.engine.graphs import GraphRunner
+
+        try:
+            return _prove(model, lambda: GraphRunner(copy()))
+        except UnsupportedError as reason:
+            runner = _prove(model, lambda: EagerRunner(copy()))
+            log.warning("This model runs without CUDA graphs, because with them %s.", reason)
+            return runner
     if can_pack(model.device, model.dtype):
         with suppress(UnsupportedError):  # Some models read their layers' weights directly.
-            return _prove(model, lambda: EagerRunner(_packed(PooledModel(private_copy(model), score))))
-    return _prove(model, lambda: _runner(PooledModel(private_copy(model), score)))
+            return _prove(model, lambda: EagerRunner(_packed(copy())))
+    return _prove(model, lambda: EagerRunner(copy()))
 
 
 def sample_tokens(model: PreTrainedModel, rows: int) -> Tensor:
@@ -54,12 +70,8 @@ def _packed(model: PooledModel) -> PooledModel:
     return model
 
 
-def _runner(model: PooledModel) -> Runner:
-    if model.device.type == "cuda" and importlib.util.find_spec("triton"):
-        from rewardsteer.engine.graphs import GraphRunner
-
-        return GraphRunner(model)
-    return EagerRunner(model)
+def _can_use_graphs(device: torch.device) -> bool:
+    return device.type == "cuda" and importlib.util.find_spec("triton") is not None
 
 
 def _prove(model: PreTrainedModel, build: Callable[[], Runner]) -> Runner:

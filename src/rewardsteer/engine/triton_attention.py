@@ -9,6 +9,7 @@ from rewardsteer.engine.bucket import Bucket
 from rewardsteer.engine.pool import PoolLayer
 
 NO_WINDOW = 2**30
+BLOCK_BYTES = 16384
 
 
 class TritonAttention:
@@ -48,11 +49,12 @@ def _attention(
     out = torch.empty_like(q)  # Padding's rows stay unwritten; they reach no other token.
     parts = q.new_empty(tokens, heads, bucket.splits, size, dtype=torch.float32) if bucket.splits > 1 else out
     log_total = q.new_empty(tokens, heads, bucket.splits, dtype=torch.float32)
-    # A block of keys and one of values must fit in shared memory, twice over for pipelining.
-    block = max(16, min(128 if bucket.tile == 1 else 64, 16384 // (size_pow2 * q.element_size())))
-    kernels.attend[(bucket.tiles, kv_heads, bucket.splits)](
-        *(q, parts, log_total, address, plan, plan[bucket.tiles_at :], scale, window, softcap, kv_heads, group),
-        *(max(triton.next_power_of_2(group), 16 // bucket.tile), size, size_pow2, bucket.tile, block, bucket.splits),
+    # Queries and a few blocks of keys and values must fit in shared memory, and a product needs 16 lanes.
+    block = min(64, max(16, BLOCK_BYTES // (size_pow2 * q.element_size())))
+    members = max(16 // bucket.tile, min(triton.next_power_of_2(group), block // bucket.tile))
+    kernels.attend[(bucket.tiles, kv_heads * triton.cdiv(group, members), bucket.splits)](
+        *(q, parts, log_total, address, plan, plan[bucket.tiles_at :], scale, window, softcap),
+        *(kv_heads, group, members, size, size_pow2, bucket.tile, block, bucket.splits),
     )
     if bucket.splits > 1:
         kernels.merge[(tokens * heads,)](parts, log_total, out, size, size_pow2, bucket.splits)
