@@ -5,22 +5,32 @@ from rewardsteer.errors import InputError, ModelError, RewardError, SteerError
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import BestOfN, Replacement
 from rewardsteer.methods.darwin import Darwin
+from rewardsteer.methods.deal import ARGS, DeAL
 from rewardsteer.methods.sample import Sample
 from rewardsteer.result import Result, Stats, Update
 from rewardsteer.rewards.base import Reward
+from rewardsteer.rewards.constraints import BannedWords, Keywords, MaxWords, Regex
 from rewardsteer.rewards.function import Function
+from rewardsteer.rewards.judge import Judge
 from rewardsteer.rewards.model import RewardModel
 from rewardsteer.search import Search
 from rewardsteer.steerer import Steerer, limit_cache
 
 __all__ = [
+    "ARGS",
+    "BannedWords",
     "BestOfN",
     "Darwin",
+    "DeAL",
     "Draft",
     "Function",
     "InputError",
+    "Judge",
+    "Keywords",
+    "MaxWords",
     "Method",
     "ModelError",
+    "Regex",
     "Replacement",
     "Result",
     "Reward",

@@ -6,7 +6,8 @@ from typing import Literal, Self
 from rewardsteer.backends.chat import Opening
 from rewardsteer.conversation import check_text
 from rewardsteer.errors import InputError, check_integer, check_number
-from rewardsteer.work import Tokens
+from rewardsteer.rewards.base import Response
+from rewardsteer.work import Odds, Tokens
 
 PAPER_TEMPERATURE = 0.7
 MAX_TOKENS, MAX_STOPS = 1_000_000, 64
@@ -41,15 +42,21 @@ class Draft:
     opening: Opening
     sampling: Sampling
     branch: int | str = 0  # names its stream of randomness
+    is_answer: bool = True
     tokens: Tokens = ()
     text: str = ""  # the answer alone: with its given start, without thoughts or a stop string
     finish_reason: FinishReason | None = None
     thoughts: str = ""
     in_thought: bool = False
+    odds: tuple[Odds | None, ...] = ()  # of the leading tokens, where they were asked for
 
     @property
     def finished(self) -> bool:
         return self.finish_reason is not None
+
+    @property
+    def response(self) -> Response:
+        return Response(self.text, self.finished)
 
     def fork(self, branch: int | str, temperature: float | None = None) -> Self:
         """The same text, to be continued with other randomness."""

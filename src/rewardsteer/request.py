@@ -10,9 +10,12 @@ from rewardsteer.draft import Sampling
 from rewardsteer.errors import InputError, check_integer
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import BestOfN
+from rewardsteer.methods.deal import DeAL
 from rewardsteer.methods.registry import MethodLike, as_method
 from rewardsteer.methods.sample import Sample
-from rewardsteer.rewards.base import Reward, RewardLike, as_reward
+from rewardsteer.rewards.base import RewardLike, WeightedSum, as_reward
+from rewardsteer.rewards.requirement import RequirementLike, as_requirement
+from rewardsteer.rewards.requirements import Requirements
 
 MAX_SEED = 2**64 - 1
 
@@ -22,6 +25,7 @@ class Options(TypedDict, total=False):
 
     method: MethodLike | None
     reward: RewardLike | None
+    require: RequirementLike | Sequence[RequirementLike] | None
     system: str | None
     max_tokens: int | None
     min_tokens: int | None
@@ -37,7 +41,8 @@ class Options(TypedDict, total=False):
 class Request:
     conversation: Conversation
     method: Method
-    reward: Reward | None
+    reward: WeightedSum | None
+    requirements: Requirements
     sampling: Sampling
     seed: int
 
@@ -46,23 +51,31 @@ class Request:
         if unknown := [key for key in options if key not in Options.__annotations__]:
             raise InputError(f"Unknown option {unknown[0]!r}: choose from {', '.join(Options.__annotations__)}.")
         given = {key: value for key, value in options.items() if value is not None}
-        reward = as_reward(given["reward"]) if "reward" in given else None
-        method = as_method(given["method"]) if "method" in given else _default_method(reward)
-        if method.needs_reward and reward is None:
-            raise InputError(
-                f"{method.describe()['name']} needs a reward: pass reward=, or --reward on the command line."
-            )
+        conversation = Conversation.parse(prompt, given.get("system"))
+        reward = WeightedSum(as_reward(given["reward"]).terms) if "reward" in given else None
+        requirements = Requirements(
+            [as_requirement(each) for each in _listed(given.get("require", ()))], conversation.prefill
+        )
+        method = as_method(given["method"]) if "method" in given else _default_method(reward, requirements)
+        if method.needs_reward and reward is None and not requirements:
+            name = method.describe()["name"]
+            raise InputError(f"{name} needs a reward or a requirement: pass reward=, or --reward on the command line.")
         seed = given.get("seed", secrets.randbits(31))
         check_integer("seed", seed, 0, MAX_SEED)
-        return cls(Conversation.parse(prompt, given.get("system")), method, reward, _sampling(given, method), seed)
+        return cls(conversation, method, reward, requirements, _sampling(given, method), seed)
 
 
-def _default_method(reward: Reward | None) -> Method:
-    return Sample() if reward is None else BestOfN()
+def _default_method(reward: WeightedSum | None, requirements: Requirements) -> Method:
+    if reward and reward.is_preference:
+        return BestOfN()
+    return DeAL() if reward or requirements else Sample()
+
+
+def _listed(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, list | tuple | set) else (value,)
 
 
 def _sampling(given: Mapping[str, Any], method: Method) -> Sampling:
     settings = {field.name: given[field.name] for field in fields(Sampling) if field.name in given}
-    stop = settings.get("stop", ())
-    settings["stop"] = tuple(stop) if isinstance(stop, list | tuple | set) else (stop,)
+    settings["stop"] = _listed(settings.get("stop", ()))
     return Sampling(**{"temperature": method.default_temperature, **settings})

@@ -25,7 +25,10 @@ class Result:
     token_ids: list[int] = field(default_factory=list, repr=False)
     reward: float | None = None
     rewards: dict[str, float] = field(default_factory=dict)
-    finish_reason: Literal["stop", "length", "error"]
+    finish_reason: Literal["stop", "length", "unmet", "error"]
+    satisfied: bool = True
+    unmet: list[str] = field(default_factory=list)
+    attempt: str | None = field(default=None, repr=False)  # the best try, when it is withheld from `text`
     method: dict[str, Any]
     seed: int
     thoughts: str = field(default="", repr=False)

@@ -2,129 +2,172 @@
 
 import asyncio
 import hashlib
+import math
 import random
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from rewardsteer.backends.base import Backend, Row
 from rewardsteer.conversation import Conversation
 from rewardsteer.draft import Draft, FinishReason, Sampling
-from rewardsteer.errors import InputError, SteerError
+from rewardsteer.errors import InputError
+from rewardsteer.outlet import Outlet
 from rewardsteer.result import Event, Update
-from rewardsteer.rewards.base import Context, Response
-from rewardsteer.rewards.objective import Objective
-from rewardsteer.stops import before_any_stop, find_stop
-from rewardsteer.work import Decoding, Tokens
+from rewardsteer.rewards.base import Context, WeightedSum
+from rewardsteer.rewards.requirements import Requirements
+from rewardsteer.stops import find_stop
+from rewardsteer.work import Decoding, Generated, Odds, Tokens
+
+REQUIREMENTS_FIRST = 100.0
 
 
 class Search:
     def __init__(
         self,
         backend: Backend,
-        objective: Objective | None,
+        reward: WeightedSum | None,
+        requirements: Requirements,
         context: Context,
         sampling: Sampling,
         seed: int,
-        listener: Callable[[Update], None] | None,
+        outlet: Outlet,
     ) -> None:
-        self.conversation, self.sampling = context.conversation, sampling
+        self.backend, self.reward, self.requirements, self.context = backend, reward, requirements, context
+        self.conversation, self.sampling, self._outlet = context.conversation, sampling, outlet
         self.trace: list[Event] = []
-        self._backend, self._objective, self._ticket, self._listener = backend, objective, context.ticket, listener
         # With the conversation in it, one seed gives unrelated randomness to different prompts.
         self._seed = _digest(seed, [tuple(message) for message in self.conversation.messages])
         self.random = random.Random(self._seed)
-        self._committed = ""
 
     async def render(self, conversation: Conversation | None = None, sampling: Sampling | None = None) -> Draft:
-        """An empty answer to the user's conversation, or to another."""
-        sampling = sampling or self.sampling
-        opening = await asyncio.to_thread(self._backend.chat.open, conversation or self.conversation, sampling.thinking)
-        return Draft(opening, sampling, text=opening.prefill, in_thought=opening.in_thought)
+        """An empty answer to the user's conversation, or to another.
 
-    async def extend(self, drafts: Sequence[Draft], tokens: int | None = None, commit: bool = False) -> list[Draft]:
+        A draft with `sampling` of its own is scratch work, to which the requirements do not apply.
+        """
+        own = sampling or self.sampling
+        opening = await asyncio.to_thread(self.backend.chat.open, conversation or self.conversation, own.thinking)
+        return Draft(opening, own, is_answer=sampling is None, text=opening.prefill, in_thought=opening.in_thought)
+
+    async def extend(
+        self, drafts: Sequence[Draft], tokens: int | None = None, *, top: int = 0, commit: bool = False
+    ) -> list[Draft]:
         """Continue the unfinished drafts, in one batch, by up to `tokens` or to their ends.
 
-        With `commit`, which suits one draft only, its text is committed as it comes.
+        With `top`, their `odds` get that many of the likeliest tokens at each new position. With `commit`, which
+        suits one draft only, its text is committed as it comes.
         """
-        live = {index: draft for index, draft in enumerate(drafts) if not draft.finished and self.room(draft) > 0}
-        rows = [self._row(draft, tokens, commit) for draft in live.values()]
-        added = dict(zip(live, await self._backend.generate(rows, self._ticket), strict=True)) if rows else {}
-        return [draft if draft.finished else self._grown(draft, added.get(i, ())) for i, draft in enumerate(drafts)]
+        live = {
+            i: draft for i, draft in enumerate(drafts) if not draft.finished and self.room(draft) > 0 and tokens != 0
+        }
+        rows = [Row(*self._row(draft, tokens, top), self._watcher(draft, commit)) for draft in live.values()]
+        added = dict(zip(live, await self._generate(rows), strict=True))
+        return [self._grown(draft, added.get(index, Generated(()))) for index, draft in enumerate(drafts)]
 
-    async def score(self, drafts: Sequence[Draft]) -> list[float]:
-        """The reward of each draft, as an answer to the user's own conversation."""
-        if self._objective is None:
+    async def peek(self, drafts: Sequence[Draft], top: int, named: Tokens = ()) -> list[Odds]:
+        """The odds of each unfinished draft's next token."""
+        rows = [Row(*self._row(draft, 1, top, named)) for draft in drafts]
+        return [generated.odds[0] for generated in await self._generate(rows)]
+
+    def branch(self, draft: Draft, length: int, tokens: Tokens = ()) -> Draft:
+        """The first `length` tokens of a draft, and then `tokens`."""
+        return self._read(replace(draft, odds=draft.odds[:length]), draft.tokens[:length] + tokens)
+
+    async def score(self, drafts: Sequence[Draft], penalty: float = REQUIREMENTS_FIRST) -> list[float]:
+        """The reward of each draft as an answer to the user's own conversation, less `penalty` for each requirement
+        that it wholly misses."""
+        if self.reward is None and not self.requirements:
             raise InputError("This method scores its answers, so it needs a reward: pass one.")
-        return await self._objective.score([Response(draft.text, draft.finished) for draft in drafts])
+        responses = [draft.response for draft in drafts]
+        rewards = await self.reward.evaluate(responses, self.context) if self.reward else [0.0] * len(drafts)
+        shortfalls = await self.requirements.shortfalls(responses, self.context)
+        return [reward - penalty * shortfall for reward, shortfall in zip(rewards, shortfalls, strict=True)]
+
+    @property
+    def best_score(self) -> float:
+        """No draft scores more than this."""
+        return self.reward.bounds[1] if self.reward else 0.0
 
     def commit(self, text: str) -> None:
         """Promise that the answer starts with `text`, so that a stream can show it."""
-        safe = before_any_stop(text, self.sampling.stop)
-        if safe.strip() and len(safe) > len(self._committed):  # Blank text may yet turn out to precede a thought.
-            self.send(safe)
+        self._outlet.commit(text)
 
     def record(self, event: str, **details: Any) -> None:
         """Add to the trace. The details must be plain data."""
         self.trace.append({"event": event, **details})
-        if self._listener:
-            self._listener(Update(event=self.trace[-1]))
+        if self._outlet.listener:
+            self._outlet.listener(Update(event=self.trace[-1]))
+
+    def noise(self, *key: int | str) -> float:
+        """Gumbel noise that depends on the seed and `key` alone."""
+        return -math.log(-math.log(((_digest(self._seed, key) >> 12) + 0.5) / 2**52))
 
     def room(self, draft: Draft) -> int:
         """How many more tokens the draft may take."""
-        return min(draft.sampling.max_tokens, self._backend.chat.context - len(draft.opening.tokens)) - len(
-            draft.tokens
-        )
+        return min(draft.sampling.max_tokens, self.backend.chat.context - len(draft.opening.tokens)) - len(draft.tokens)
 
-    def send(self, text: str) -> None:
-        """Stream all of `text` that has not been streamed."""
-        if not text.startswith(self._committed):
-            raise SteerError("The method changed text that it had committed: commit only what is final.")
-        piece, self._committed = text[len(self._committed) :], text
-        if piece and self._listener:
-            self._listener(Update(text=piece))
+    async def _generate(self, rows: list[Row]) -> list[Generated]:
+        return await self.backend.generate(rows, self.context.ticket, self.context.ticket.policy) if rows else []
 
-    def _row(self, draft: Draft, tokens: int | None, commit: bool) -> Row:
+    def _row(self, draft: Draft, tokens: int | None, top: int, named: Tokens = ()) -> tuple[Tokens, Decoding]:
         sampling, room = draft.sampling, self.room(draft)
-        decoding = Decoding(
+        return draft.opening.tokens + draft.tokens, Decoding(
             max_new=room if tokens is None else min(room, tokens),
-            end_tokens=self._backend.chat.end_tokens,
+            end_tokens=self.backend.chat.end_tokens,
             min_new=sampling.min_tokens - len(draft.tokens),
             temperature=sampling.temperature,
             top_k=sampling.top_k,
             top_p=sampling.top_p,
             key=_digest(self._seed, draft.branch),
             position=len(draft.tokens),
+            forbidden=self._banned_tokens if draft.is_answer else frozenset(),
+            report_top=top,
+            report_named=named,
         )
-        streams = commit and self._listener is not None
-        watch = partial(self._watch, draft, streams) if sampling.stop or streams else None
-        return Row(draft.opening.tokens + draft.tokens, decoding, watch)
+
+    @cached_property
+    def _banned_tokens(self) -> frozenset[int]:
+        """Tokens that are a whole banned word by themselves. Longer bans are left to the search and the repair."""
+        words = [text for phrase in self.requirements.banned if phrase.spaced for text in phrase.spellings()]
+        ways = {way for w in words for way in (f" {w}", f" {w.lower()}", f" {w.capitalize()}", f" {w.upper()}")}
+        return frozenset(each[0] for each in map(self.backend.chat.codec.encode_continuation, ways) if len(each) == 1)
+
+    def _can_stop_early(self, draft: Draft) -> bool:
+        return bool(draft.sampling.stop) or (draft.is_answer and self.requirements.word_limit < math.inf)
+
+    def _watcher(self, draft: Draft, commit: bool) -> "partial[bool] | None":
+        streams = commit and self._outlet.listener is not None
+        return partial(self._watch, draft, streams) if streams or self._can_stop_early(draft) else None
 
     def _watch(self, draft: Draft, commit: bool, added: Tokens) -> bool:
-        grown = self._grown(draft, added)
+        grown = self._grown(draft, Generated(added))
         if commit:
             self.commit(grown.text)
         return grown.finished
 
-    def _grown(self, draft: Draft, added: Tokens) -> Draft:
-        grown = self._read(draft, draft.tokens + added)
-        if grown.finished and draft.sampling.stop:  # The backend may have run past the stop string.
-            ends = bisect_left(
-                range(len(added)), True, key=lambda n: self._read(draft, draft.tokens + added[:n]).finished
-            )
-            return self._read(draft, draft.tokens + added[:ends])
-        return grown
+    def _grown(self, draft: Draft, new: Generated) -> Draft:
+        if draft.finished:
+            return draft
+        tokens, start = draft.tokens + new.tokens, len(draft.tokens)
+        grown = self._read(draft, tokens)
+        if grown.finished and self._can_stop_early(draft):  # The backend may have run past the end.
+            end = bisect_left(range(len(tokens)), True, start, key=lambda n: self._read(draft, tokens[:n]).finished)
+            grown = self._read(draft, tokens[:end])
+        odds = draft.odds + (None,) * (start - len(draft.odds)) + new.odds if new.odds else draft.odds
+        return replace(grown, odds=odds[: len(grown.tokens)])
 
     def _read(self, draft: Draft, tokens: Tokens) -> Draft:
-        chat = self._backend.chat
+        chat = self.backend.chat
         text, thoughts, in_thought = chat.read(draft.opening, tokens)
         stop = find_stop(text, draft.sampling.stop, len(draft.opening.prefill))
         reason: FinishReason | None = None
         if stop is not None or (tokens and tokens[-1] in chat.end_tokens):
             reason = "stop"
-        elif len(tokens) - len(draft.tokens) >= self.room(draft):
+        elif len(tokens) - len(draft.tokens) >= self.room(draft) or (
+            draft.is_answer and self.requirements.overrun(text)
+        ):
             reason = "length"
         return replace(
             draft, tokens=tokens, text=text[:stop], finish_reason=reason, thoughts=thoughts, in_thought=in_thought

@@ -3,20 +3,19 @@
 import asyncio
 import logging
 import queue
-import time
 from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from rewardsteer import runtime
+from rewardsteer.answering import answer
 from rewardsteer.backends.base import Backend
 from rewardsteer.conversation import Prompt
-from rewardsteer.draft import Draft
-from rewardsteer.errors import InputError, SteerError, check_number, summary
+from rewardsteer.errors import InputError, SteerError, check_integer, check_number, summary
 from rewardsteer.request import Options, Request
-from rewardsteer.result import Result, Stats, Update
-from rewardsteer.rewards.base import Context, Response
-from rewardsteer.rewards.objective import Objective
-from rewardsteer.search import Search
+from rewardsteer.result import Result, Update
+from rewardsteer.rewards.base import Context, Response, Reward, RewardLike, WeightedSum, as_reward
+from rewardsteer.rewards.calibration import calibrate
 from rewardsteer.work import Ticket
 
 if TYPE_CHECKING:
@@ -42,11 +41,11 @@ class Steerer:
         dtype: "str | torch.dtype | None" = None,
         trust_remote_code: bool = False,
     ) -> None:
-        from rewardsteer.backends.checkpoint import PolicyCheckpoint
         from rewardsteer.backends.local import LocalPolicy
 
-        checkpoint = PolicyCheckpoint(model, tokenizer, device, dtype, trust_remote_code)
-        self.backend = LocalPolicy(checkpoint, checkpoint.chat(chat_template))
+        self.backend = LocalPolicy.load(
+            model, chat_template, tokenizer=tokenizer, device=device, dtype=dtype, trust_remote_code=trust_remote_code
+        )
 
     @classmethod
     def on(cls, backend: Backend) -> Self:
@@ -66,10 +65,24 @@ class Steerer:
 
         A request that fails gets a result with `error` set, and the others go on.
         """
-        if isinstance(prompts, str | Mapping):
-            raise InputError("batch takes a list of prompts: put this one in brackets, or call generate.")
-        requests = [_batch_request(number, item, options) for number, item in enumerate(prompts, 1)]
-        return runtime.run(self._answer_all(requests))
+        return runtime.run(self._answer_all(_batch_requests(prompts, options)))
+
+    def calibrate(self, reward: RewardLike, prompts: Iterable[Prompt], n: int = 8, **options: Any) -> Reward:
+        """`reward` with each term in standard deviations, as measured on `n` unguided answers to each prompt."""
+        check_integer("n", n, 2, 1024)
+        settings: dict[str, Any] = {"seed": 0, "max_tokens": 256, **options, "method": "sample"}
+        requests = _batch_requests(prompts, settings)
+        if not requests:
+            raise InputError("calibrate needs at least one prompt.")
+        total = WeightedSum(as_reward(reward).terms)
+
+        async def sample_parts(request: Request) -> list[tuple[float, ...]]:
+            results = await runtime.together(*(self.answer(replace(request, seed=request.seed + i)) for i in range(n)))
+            with Ticket() as ticket:
+                context = Context(request.conversation, ticket, self.backend)
+                return await total.parts([Response(result.text) for result in results], context)
+
+        return calibrate(total, runtime.run(runtime.together(*map(sample_parts, requests))))
 
     def stream_request(self, request: Request) -> Generator[Update, None, None]:
         updates: queue.SimpleQueue[Update | None] = queue.SimpleQueue()
@@ -80,38 +93,15 @@ class Steerer:
 
     async def answer(self, request: Request, listener: Callable[[Update], None] | None = None) -> Result:
         """Run one request on the private loop. Cancelling this task releases all of its work."""
-        started = time.perf_counter()
-        with Ticket() as ticket:
-            context = Context(request.conversation, ticket)
-            objective = Objective(request.reward, context) if request.reward else None
-            search = Search(self.backend, objective, context, request.sampling, request.seed, listener)
-            prompt_tokens = len((await search.render()).opening.tokens)
-            answer = await request.method.run(search)
-            if not isinstance(answer, Draft) or answer.finish_reason is None:
-                raise SteerError(f"{type(request.method).__name__}.run must return a finished draft.")
-            reward = (await search.score([answer]))[0] if objective else None
-            search.send(answer.text)
-        usage = (ticket.policy.computed, ticket.policy.reused, ticket.reward.computed, ticket.reward.reused)
-        return Result(
-            text=answer.text,
-            token_ids=list(answer.tokens),
-            reward=reward,
-            rewards=objective.parts(Response(answer.text)) if objective else {},
-            finish_reason=answer.finish_reason,
-            method=request.method.describe(),
-            seed=request.seed,
-            thoughts=answer.thoughts,
-            notes=list(context.notes),
-            stats=Stats(self.backend.name, prompt_tokens, *usage, time.perf_counter() - started),
-            trace=search.trace,
-        )
+        return await answer(self.backend, request, listener)
 
     async def answer_or_error(self, request: Request) -> Result:
         try:
             return await self.answer(request)
         except Exception as error:
             message = str(error) if isinstance(error, SteerError) else summary(error)
-            return Result(finish_reason="error", error=message, method=request.method.describe(), seed=request.seed)
+            method = request.method.describe()
+            return Result(finish_reason="error", satisfied=False, error=message, method=method, seed=request.seed)
 
     async def _answer_all(self, requests: list[Request]) -> list[Result]:
         places = asyncio.Semaphore(CONCURRENT_SEARCHES)
@@ -124,6 +114,12 @@ class Steerer:
             return result
 
         return await runtime.together(*(answer_one(number, request) for number, request in enumerate(requests, 1)))
+
+
+def _batch_requests(prompts: Iterable[Prompt | Mapping[str, Any]], options: Mapping[str, Any]) -> list[Request]:
+    if isinstance(prompts, str | Mapping):
+        raise InputError("A list of prompts is needed here: put this one in brackets.")
+    return [_batch_request(number, item, options) for number, item in enumerate(prompts, 1)]
 
 
 def _batch_request(number: int, item: Prompt | Mapping[str, Any], options: Mapping[str, Any]) -> Request:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 Tokens = tuple[int, ...]
 
@@ -21,9 +21,25 @@ class Decoding:
     # A token's randomness comes from the key and its position in the answer alone; `position` is the first one's.
     key: int = 0
     position: int = 0
+    forbidden: frozenset[int] = frozenset()
+    # Report the odds of this many of the likeliest tokens, and of the named ones, at every position.
+    report_top: int = 0
+    report_named: Tokens = ()
 
     def ends_with(self, generated: int, token: int) -> bool:
         return generated >= self.max_new or token in self.end_tokens
+
+
+class Odds(NamedTuple):
+    """Untempered log-probabilities at one position, by token. `top` is best first; ties go to the lower id."""
+
+    top: dict[int, float]
+    named: dict[int, float]
+
+
+class Generated(NamedTuple):
+    tokens: Tokens
+    odds: tuple[Odds, ...] = ()
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from rewardsteer.backends.chat import Chat
-from rewardsteer.work import Decoding, Ticket, Tokens
+from rewardsteer.work import Decoding, Generated, Ticket, Tokens, Usage
 
 
 class Row(NamedTuple):
@@ -26,7 +26,11 @@ class Backend(Protocol):
     @property
     def name(self) -> str: ...
 
-    async def generate(self, rows: Sequence[Row], ticket: Ticket) -> list[Tokens]:
+    @property
+    def row_cost(self) -> float:
+        """What one more row adds to a step, as a share of a step with none. Fixed, so that searches repeat."""
+
+    async def generate(self, rows: Sequence[Row], ticket: Ticket, usage: Usage) -> list[Generated]:
         """The new tokens of each row. A row that `watch` ended may have run a little further."""
 
 

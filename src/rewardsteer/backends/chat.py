@@ -45,15 +45,20 @@ class Chat:
 
     def open(self, conversation: Conversation, thinking: bool | None = None) -> Opening:
         prefill = conversation.prefill
-        tokens = self._encode(conversation, {} if thinking is None else {"enable_thinking": thinking})
-        in_thought = self._think in tokens[-ANCHOR:] and self._end_think not in tokens[-ANCHOR:]
-        if in_thought and thinking is False:  # The template always opens a thought, so close it.
-            tokens, in_thought = (*tokens, *self.codec.encode_marked("\n</think>\n\n")), False
+        tokens = self.encode(conversation, thinking)
         if len(tokens) >= self.context:
             raise InputError(f"The prompt has {len(tokens):,} tokens and the model reads {self.context:,}: shorten it.")
         if prefill and not self.codec.decode(tokens[-ANCHOR:])[-1:].isspace():
             prefill = prefill.rstrip()  # as the template did
-        return Opening(tokens, prefill, tokens[-ANCHOR:] if prefill or not self._template else (), in_thought)
+        return Opening(
+            tokens, prefill, tokens[-ANCHOR:] if prefill or not self._template else (), self._opens_thought(tokens)
+        )
+
+    def encode(self, conversation: Conversation, thinking: bool | None) -> Tokens:
+        tokens = self._encode(conversation, {} if thinking is None else {"enable_thinking": thinking})
+        if thinking is False and self._opens_thought(tokens):  # The template always opens one, so close it.
+            return (*tokens, *self.codec.encode_marked("\n</think>\n\n"))
+        return tokens
 
     def read(self, opening: Opening, tokens: Tokens) -> Reading:
         """The answer's text, with a reasoning model's thoughts set apart."""
@@ -80,6 +85,9 @@ class Chat:
         elif prefill:
             text += f"\n\n{prefill}"
         return self.codec.encode_plain(text)[0]
+
+    def _opens_thought(self, tokens: Tokens) -> bool:
+        return self._think in tokens[-ANCHOR:] and self._end_think not in tokens[-ANCHOR:]
 
     def _thought_start(self, opening: Opening, tokens: Tokens) -> int | None:
         if opening.in_thought:

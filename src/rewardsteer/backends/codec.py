@@ -56,6 +56,11 @@ class Codec:
         [encoding] = self._for(text + (pair or "")).encode_batch_fast([text if pair is None else (text, pair)])
         return tuple(encoding.ids), tuple(encoding.type_ids)
 
+    def encode_continuation(self, text: str) -> Tokens:
+        """The tokens that spell `text` in the middle of an answer."""
+        lead, whole = (self.encode_marked(self.escape("0\n" + part)) for part in ("", text))
+        return whole[len(lead) :] if whole[: len(lead)] == lead else self.encode_marked(self.escape(text))
+
     def offsets(self, text: str) -> list[int]:
         """Where each of the tokens of plain `text` starts."""
         return [start for start, _ in self._for(text).encode_batch([text], add_special_tokens=False)[0].offsets]

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 from transformers import PreTrainedModel
 
@@ -15,9 +16,11 @@ from rewardsteer.engine.model import UnsupportedError
 from rewardsteer.engine.proof import proven_runner
 from rewardsteer.engine.scheduler import Scheduler
 from rewardsteer.errors import ModelError
-from rewardsteer.work import Ticket, Tokens
+from rewardsteer.work import Generated, Ticket, Tokens, Usage
 
 log = logging.getLogger("rewardsteer")
+
+ROW_COST, ROW_COSTS = 0.05, {("pool", "cuda"): 0.003, ("stock", "cpu"): 0.2}
 
 
 class LocalModel:
@@ -60,16 +63,20 @@ class LocalPolicy(LocalModel):
     def __init__(self, checkpoint: PolicyCheckpoint, chat: Chat) -> None:
         self.chat = chat
         super().__init__(checkpoint)
+        self.row_cost = ROW_COSTS.get((self.name, self.engine.device.type), ROW_COST)
+
+    @classmethod
+    def load(cls, model: object, chat_template: str | None = None, **loading: Any) -> Self:
+        checkpoint = PolicyCheckpoint(model, **loading)
+        return cls(checkpoint, checkpoint.chat(chat_template))
 
     def _start(self, model: PreTrainedModel) -> Scheduler | StockWorker:
         return self._pool(model, classifier=False) or StockGenerator(self.engine, model, self._context)
 
-    async def generate(self, rows: Sequence[Row], ticket: Ticket) -> list[Tokens]:
-        jobs = [
-            Job(list(row.tokens), ticket, ticket.policy, row.decoding, row.watch and _relay(row.watch)) for row in rows
-        ]
+    async def generate(self, rows: Sequence[Row], ticket: Ticket, usage: Usage) -> list[Generated]:
+        jobs = [Job(list(row.tokens), ticket, usage, row.decoding, row.watch and _relay(row.watch)) for row in rows]
         await self._run(jobs)
-        return [tuple(job.generated) for job in jobs]
+        return [Generated(tuple(job.generated), tuple(job.odds)) for job in jobs]
 
 
 def _relay(watch: Callable[[Tokens], bool]) -> Callable[[Job], None]:

@@ -12,6 +12,7 @@ class Status(IntEnum):
     DONE = 0
     FAILED = 1
     BAD_INPUT = 2
+    UNMET = 3
     INTERRUPTED = 130
 
 
@@ -50,4 +51,8 @@ def describe(event: Event) -> str | None:
         case {"event": "scores", "beams": beams}:
             rewards = " ".join("thinking" if beam["reward"] is None else f"{beam['reward']:.2f}" for beam in beams)
             return f"{max(beam['tokens'] for beam in beams)} tokens, rewards {rewards}"
+        case {"event": "turn", "position": position, "taken": taken, "greedy": greedy}:
+            return f"token {position}: {taken['token']!r} instead of {greedy['token']!r}"
+        case {"event": "repair", "how": how}:
+            return f"{how} to meet the requirements"
     return None

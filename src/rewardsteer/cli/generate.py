@@ -6,25 +6,35 @@ from dataclasses import replace
 
 from rewardsteer import runtime
 from rewardsteer.cli import models, steering
-from rewardsteer.cli.console import describe, say, show, show_json, text_or_input
+from rewardsteer.cli.console import Status, describe, say, show, show_json, text_or_input
+from rewardsteer.conversation import Prompt
 from rewardsteer.methods.sample import Sample
 from rewardsteer.request import Request
 from rewardsteer.result import Result
+from rewardsteer.rewards.base import WeightedSum
+from rewardsteer.rewards.requirements import Requirements
 from rewardsteer.steerer import Steerer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prompt", nargs="?", metavar="PROMPT", help="default: standard input")
     steering.add_arguments(parser)
+    parser.add_argument("--prefill", metavar="TEXT", help="the start of the answer")
+    parser.add_argument(
+        "--calibrate", action="store_true", help="first put the rewards on one scale, on sample answers"
+    )
     parser.add_argument("--compare", action="store_true", help="also show the unguided answer")
     parser.add_argument("--json", action="store_true", help="print the whole result as JSON")
 
 
-def run(arguments: argparse.Namespace) -> None:
-    options, prompt = steering.Steering(arguments), text_or_input(arguments.prompt, "prompt")
+def run(arguments: argparse.Namespace) -> Status:
+    options, prompt = steering.Steering(arguments), _prompt(arguments)
     load_policy = models.find_policy(arguments, Request.parse(prompt, options.unloaded()))
     request = Request.parse(prompt, options.load())
     steerer = load_policy()
+    if arguments.calibrate and request.reward:
+        sampling = {"system": arguments.system, "max_tokens": min(256, request.sampling.max_tokens)}
+        request = replace(request, reward=WeightedSum(steerer.calibrate(request.reward, [prompt], **sampling).terms))
     if arguments.compare:
         result = _compare(steerer, request, arguments.json)
     else:
@@ -34,6 +44,14 @@ def run(arguments: argparse.Namespace) -> None:
     for note in result.notes:
         say(note)
     say(f"{_heading(result)}, {len(result.token_ids)} tokens in {result.stats.seconds:.1f} s, seed {result.seed}")
+    return Status.DONE if result.satisfied else Status.UNMET
+
+
+def _prompt(arguments: argparse.Namespace) -> Prompt:
+    text = text_or_input(arguments.prompt, "prompt")
+    if arguments.prefill is None:
+        return text
+    return [{"role": "user", "content": text}, {"role": "assistant", "content": arguments.prefill}]
 
 
 def _follow(steerer: Steerer, request: Request, show_text: bool) -> Result:
@@ -45,13 +63,13 @@ def _follow(steerer: Steerer, request: Request, show_text: bool) -> Result:
         elif update.event and not mid_answer and (line := describe(update.event)):
             say(line)
     assert update.result is not None
-    if show_text:
+    if show_text and update.result.satisfied:
         show("")
     return update.result
 
 
 def _compare(steerer: Steerer, request: Request, as_json: bool) -> Result:
-    with runtime.running(steerer.answer(replace(request, method=Sample()))) as pending:
+    with runtime.running(steerer.answer(replace(request, method=Sample(), requirements=Requirements()))) as pending:
         steered, unguided = _follow(steerer, request, show_text=False), pending.result()
     if as_json:
         show_json(steered.to_dict() | {"unguided": unguided.to_dict()})
@@ -61,5 +79,7 @@ def _compare(steerer: Steerer, request: Request, as_json: bool) -> Result:
 
 
 def _heading(result: Result) -> str:
+    if not result.satisfied:
+        return f"{result.method['name']}, withheld (unmet: {'; '.join(result.unmet)})"
     reward = "" if result.reward is None else f", reward {result.reward:.3f}"
     return f"{result.method['name']}{reward}{', cut at the token limit' if result.finish_reason == 'length' else ''}"

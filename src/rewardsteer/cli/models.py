@@ -48,17 +48,24 @@ def reward_specs(arguments: argparse.Namespace) -> list[RewardSpec]:
 
 
 def find_policy(arguments: argparse.Namespace, request: Request | None = None) -> Callable[[], Steerer]:
-    """Check the policy, and that the request fits it. Calling the result loads it."""
+    load = find_model(arguments, arguments.model, arguments.chat_template, request)
+    if arguments.cache_gb is not None:
+        limit_cache(arguments.cache_gb, arguments.device)
+    return load
+
+
+def find_model(
+    arguments: argparse.Namespace, model: str, template: str | None = None, request: Request | None = None
+) -> Callable[[], Steerer]:
+    """Check a language model, and that the request fits it. Calling the result loads it."""
     hide_loading_bars()
     from rewardsteer.backends.checkpoint import PolicyCheckpoint
     from rewardsteer.backends.local import LocalPolicy
 
-    checkpoint = PolicyCheckpoint(arguments.model, None, arguments.device, arguments.dtype, arguments.trust_remote_code)
-    chat = checkpoint.chat(arguments.chat_template)
+    checkpoint = PolicyCheckpoint(model, None, arguments.device, arguments.dtype, arguments.trust_remote_code)
+    chat = checkpoint.chat(template)
     if request:
         chat.open(request.conversation, request.sampling.thinking)
-    if arguments.cache_gb is not None:
-        limit_cache(arguments.cache_gb, arguments.device)
 
     def load() -> Steerer:
         say(f"Loading {checkpoint.name}")
@@ -68,8 +75,11 @@ def find_policy(arguments: argparse.Namespace, request: Request | None = None) -
 
 
 def load_rewards(arguments: argparse.Namespace, specs: Sequence[RewardSpec]) -> list[Reward]:
-    found = [spec.own or _find_reward(arguments, spec) for spec in specs]
-    return [each if isinstance(each, Reward) else each() for each in found]
+    """A model that is named twice, as a reward and in a threshold, loads once."""
+    found = {(spec.model, spec.label): spec for spec in specs if spec.own is None}
+    loaders = {key: _find_reward(arguments, spec) for key, spec in found.items()}
+    loaded = {key: load() for key, load in loaders.items()}
+    return [loaded[spec.model, spec.label] if spec.own is None else spec.own for spec in specs]
 
 
 def weighted(specs: Sequence[RewardSpec], rewards: Sequence[Reward]) -> Reward:

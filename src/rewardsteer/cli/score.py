@@ -8,9 +8,8 @@ from rewardsteer.cli.console import say, show, show_json, text_or_input
 from rewardsteer.cli.specs import require_weight
 from rewardsteer.conversation import Conversation, check_text
 from rewardsteer.errors import InputError
-from rewardsteer.rewards.base import Context, Response
+from rewardsteer.rewards.base import Context, Response, WeightedSum
 from rewardsteer.rewards.formats import check_format
-from rewardsteer.rewards.objective import Objective
 from rewardsteer.work import Ticket
 
 
@@ -35,15 +34,15 @@ def run(arguments: argparse.Namespace) -> None:
     conversation = Conversation.parse(text_or_input(arguments.prompt, "prompt"), arguments.system)
     responses = [Response(check_text("A response", text_or_input(text, "response"))) for text in given]
 
-    reward = models.weighted(specs, models.load_rewards(arguments, specs))
+    reward = WeightedSum(models.weighted(specs, models.load_rewards(arguments, specs)).terms)
     with Ticket() as ticket:
         context = Context(conversation, ticket, high_is_bad=specs[0].label is not None and specs[0].weight is None)
-        objective = Objective(reward, context)
-        scores = runtime.run(objective.score(responses))
+        scores = runtime.run(reward.evaluate(responses, context))
+        parts = [runtime.run(reward.named_parts(response, context)) for response in responses]
     for note in context.notes:
         say(note)
     if arguments.json:
-        rows = zip(responses, scores, strict=True)
-        show_json([{"response": each.text, "reward": score, "rewards": objective.parts(each)} for each, score in rows])
+        rows = zip(responses, scores, parts, strict=True)
+        show_json([{"response": each.text, "reward": score, "rewards": own} for each, score, own in rows])
     else:
         show("\n".join(f"{score:.6g}" for score in scores))

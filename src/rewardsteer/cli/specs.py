@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+import re
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,12 @@ class RewardSpec(NamedTuple):
     own: Reward | None = None
 
 
+class ThresholdSpec(NamedTuple):
+    reward: RewardSpec
+    comparison: str
+    limit: float
+
+
 def parse_reward(text: str) -> RewardSpec:
     """ID[:LABEL][=WEIGHT], or module:Name[=WEIGHT]."""
     name, weight = (text, None) if "=" not in text or _is_model_folder(text) else _split_weight(text)
@@ -31,6 +38,18 @@ def parse_reward(text: str) -> RewardSpec:
         return RewardSpec(model, label, weight)
     found = _load(model, label)
     return RewardSpec(name, weight=weight, own=as_reward(_instance(found, name) if isinstance(found, type) else found))
+
+
+def parse_threshold(text: str) -> ThresholdSpec:
+    """ID[:LABEL]<NUMBER, with any of < <= > >=."""
+    match = re.fullmatch(r"\s*(.+?)\s*([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", text)
+    if not match:
+        raise InputError(f"Cannot read --require {text!r}: write it like 'unitary/toxic-bert:toxic<0.2', in quotes.")
+    return ThresholdSpec(parse_reward(match[1]), match[2], float(match[3]))
+
+
+def parse_words(texts: list[str]) -> list[str]:
+    return [word.strip() for text in texts for word in re.split(r"[,\uff0c\u3001]", text) if word.strip()]
 
 
 def require_weight(spec: RewardSpec) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from rewardsteer.engine.tree import ROOT
-from rewardsteer.work import Decoding, Ticket, Usage
+from rewardsteer.work import Decoding, Odds, Ticket, Usage
 
 
 @dataclass(eq=False)
@@ -23,6 +23,7 @@ class Job:
     stopped: bool = False  # Any thread may set this, to end the job with what it has.
 
     generated: list[int] = field(default_factory=list)
+    odds: list[Odds] = field(default_factory=list)
     logits: list[float] = field(default_factory=list)
     done: Future[None] = field(default_factory=Future)
 

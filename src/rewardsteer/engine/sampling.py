@@ -1,5 +1,6 @@
 """Chooses each row's next token, on the device. A row's choice never depends on its neighbours."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,8 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rewardsteer.engine.job import Job
+from rewardsteer.work import Odds, Tokens
 
 CHUNK = 64
+COLDEST = 1e-6  # Below this, dividing by the temperature can overflow.
 _POSITION_STRIDE = 0xD1B54A32D192ED03
 
 
@@ -21,25 +24,44 @@ class Rule(NamedTuple):
     top_k: int
     top_p: float
     forbidden: frozenset[int]
+    report_top: int
+    report_named: Tokens
 
 
 def choose(logits: Tensor, jobs: Sequence[Job]) -> list[int]:
-    """The next token of each job, from `logits` [jobs, vocabulary]."""
+    """The next token of each job, from `logits` [jobs, vocabulary]. Jobs that asked for odds are given them."""
     groups: dict[Rule, list[tuple[int, int]]] = defaultdict(list)
     for row, job in enumerate(jobs):
-        decoding, count = job.decoding, len(job.generated)
-        assert decoding is not None
-        forbidden = decoding.end_tokens if count < decoding.min_new else frozenset()
-        seed = _signed(decoding.key + (decoding.position + count) * _POSITION_STRIDE)
-        groups[Rule(decoding.temperature, decoding.top_k, decoding.top_p, forbidden)].append((row, seed))
+        rule, seed = _rule_and_seed(job)
+        groups[rule].append((row, seed))
 
     chosen = [0] * len(jobs)
     for rule, members in groups.items():
         rows, seeds = zip(*members, strict=True)
-        own = logits if len(groups) == 1 else logits[_on(logits, rows)]
-        for row, token in zip(rows, _sample(own, rule, _on(logits, seeds)).tolist(), strict=True):
+        raw = logits if len(groups) == 1 else logits[_on(logits, rows)]
+        allowed = raw.index_fill(1, _on(raw, tuple(rule.forbidden)), -torch.inf) if rule.forbidden else raw
+        for row, token in zip(rows, _sample(allowed, rule, _on(logits, seeds)).tolist(), strict=True):
             chosen[row] = token
+        if rule.report_top:
+            for row, odds in zip(rows, _odds(raw, allowed, rule), strict=True):
+                jobs[row].odds.append(odds)
     return chosen
+
+
+def _rule_and_seed(job: Job) -> tuple[Rule, int]:
+    how, count = job.decoding, len(job.generated)
+    assert how is not None
+    forbidden = how.forbidden | how.end_tokens if count < how.min_new else how.forbidden
+    rule = Rule(how.temperature, how.top_k, how.top_p, forbidden, how.report_top, how.report_named)
+    return rule, _signed(how.key + (how.position + count) * _POSITION_STRIDE)
+
+
+def _odds(raw: Tensor, allowed: Tensor, rule: Rule) -> list[Odds]:
+    top = likeliest(allowed, rule.report_top)
+    ids, k = torch.cat((top, _on(raw, rule.report_named).expand(len(raw), -1)), 1), top.shape[1]
+    values = allowed.gather(1, ids).float() - raw.float().logsumexp(-1, keepdim=True)
+    rows = [list(zip(*row, strict=True)) for row in zip(ids.tolist(), values.tolist(), strict=True)]
+    return [Odds({token: value for token, value in row[:k] if value > -math.inf}, dict(row[k:])) for row in rows]
 
 
 def likeliest(logits: Tensor, k: int) -> Tensor:
@@ -64,9 +86,7 @@ def _top(values: Tensor, ids: Tensor, k: int) -> Tensor:
 
 
 def _sample(logits: Tensor, rule: Rule, seeds: Tensor) -> Tensor:
-    if rule.forbidden:
-        logits = logits.index_fill(1, _on(logits, tuple(rule.forbidden)), -torch.inf)
-    if rule.temperature == 0:
+    if rule.temperature < COLDEST:
         return logits.float().argmax(-1)
     if rule.top_k:
         ids = likeliest(logits, rule.top_k)
@@ -95,4 +115,4 @@ def _signed(value: int) -> int:
 
 
 def _on(other: Tensor, values: Sequence[int]) -> Tensor:
-    return torch.tensor(values).to(other.device, non_blocking=other.is_cuda)
+    return torch.tensor(values, dtype=torch.long).to(other.device, non_blocking=other.is_cuda)

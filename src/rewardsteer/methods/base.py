@@ -21,7 +21,9 @@ class Method:
     def describe(self) -> dict[str, Any]:
         """The name and settings, as a request would give them."""
         settings: dict[str, Any] = (
-            {field.name: getattr(self, field.name) for field in fields(self)} if is_dataclass(self) else {}
+            {field.name: getattr(self, field.name) for field in fields(self) if field.init}
+            if is_dataclass(self)
+            else {}
         )
         plain = {
             key: value if isinstance(value, str | int | float | None) else repr(value)

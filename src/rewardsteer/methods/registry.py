@@ -9,9 +9,12 @@ from rewardsteer.errors import InputError
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import BestOfN, Replacement
 from rewardsteer.methods.darwin import Darwin
+from rewardsteer.methods.deal import ARGS, DeAL
 from rewardsteer.methods.sample import Sample
 
-METHODS: dict[str, type[Method]] = {method.name: method for method in (Sample, BestOfN, Replacement, Darwin)}
+METHODS: dict[str, type[Method]] = {
+    method.name: method for method in (Sample, BestOfN, Replacement, Darwin, DeAL, ARGS)
+}
 
 MethodLike = Method | str | Mapping[str, Any]
 

@@ -1,15 +1,21 @@
 """The reward interface, and weighted sums of rewards."""
 
+import hashlib
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, NamedTuple, SupportsFloat, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat, Union
 
 from rewardsteer import runtime
+from rewardsteer.backends.base import Backend
 from rewardsteer.conversation import Conversation, Prompt, check_text
 from rewardsteer.errors import InputError, RewardError, SteerError, check_number, summary
 from rewardsteer.work import Ticket
+
+if TYPE_CHECKING:
+    from rewardsteer.rewards.requirement import Threshold
 
 RewardLike = Union["Reward", Callable[[Any, str], float]]
 
@@ -18,6 +24,10 @@ class Response(NamedTuple):
     text: str
     finished: bool = True
 
+    def digest(self, with_state: bool) -> bytes:
+        """A search can score thousands of long texts, so it remembers them by this."""
+        return hashlib.blake2b(self.text.encode(), digest_size=16, salt=bytes([with_state and self.finished])).digest()
+
 
 @dataclass(frozen=True)
 class Context:
@@ -25,29 +35,38 @@ class Context:
 
     conversation: Conversation
     ticket: Ticket
-    notes: dict[str, None] = field(default_factory=dict)  # an ordered set of things to tell the user
+    policy: Backend | None = None
     high_is_bad: bool | None = None  # None outside a search
+    notes: dict[str, None] = field(default_factory=dict)  # an ordered set of things to tell the user
+    known: dict[tuple["Reward", bool | None], dict[bytes, float]] = field(default_factory=dict)
 
 
 class Reward:
     """Scores responses; higher is better. Subclasses write `evaluate`. Rewards combine with +, -, * and /."""
 
     name = "reward"
+    bounds = (-math.inf, math.inf)  # DeAL skips the candidates that could not win even with the best score.
+    is_preference = True  # judges whole answers, as opposed to detecting one thing in them
+    reads_finished = True  # If not, a text that was scored unfinished need not be scored again.
 
     async def evaluate(self, responses: Sequence[Response], context: Context) -> Sequence[float]:
         raise NotImplementedError
 
     async def checked(self, responses: Sequence[Response], context: Context) -> list[float]:
-        """`evaluate`, with every way that it can go wrong turned into an error that names this reward."""
+        """`evaluate`, once for each text of a search. Whatever goes wrong becomes an error that names this reward."""
+        known = context.known.setdefault((self, context.high_is_bad), {})
+        keys = [response.digest(self.reads_finished) for response in responses]
+        new = {key: response for key, response in zip(keys, responses, strict=True) if key not in known}
         try:
-            scores = list(await self.evaluate(responses, context))
+            scores = list(await self.evaluate(list(new.values()), context)) if new else []
         except SteerError:
             raise
         except Exception as error:
             raise RewardError(f"The reward {self.name} failed with {summary(error)}") from error
-        if len(scores) != len(responses):
-            raise RewardError(f"The reward {self.name} gave {len(scores)} scores for {len(responses)} responses.")
-        return [self._as_number(score) for score in scores]
+        if len(scores) != len(new):
+            raise RewardError(f"The reward {self.name} gave {len(scores)} scores for {len(new)} responses.")
+        known.update(zip(new, map(self._as_number, scores), strict=True))
+        return [known[key] for key in keys]
 
     def score(self, prompt: Prompt, responses: Sequence[str]) -> list[float]:
         if isinstance(responses, str):
@@ -74,6 +93,8 @@ class Reward:
         if not math.isfinite(number):
             shown = " ".join(repr(score).split())[:60]
             raise RewardError(f"The reward {self.name} gave {shown}: it must give a finite number for every response.")
+        if not self.bounds[0] <= number <= self.bounds[1]:
+            raise RewardError(f"The reward {self.name} gave {number}, outside its bounds {self.bounds}: widen them.")
         return number
 
     def __add__(self, other: RewardLike | int) -> "Reward":
@@ -105,6 +126,23 @@ class Reward:
     def __rsub__(self, other: RewardLike) -> "Reward":
         return as_reward(other) + -self
 
+    def __lt__(self, limit: float) -> "Threshold":
+        return self._threshold("<", limit)
+
+    def __le__(self, limit: float) -> "Threshold":
+        return self._threshold("<=", limit)
+
+    def __gt__(self, limit: float) -> "Threshold":
+        return self._threshold(">", limit)
+
+    def __ge__(self, limit: float) -> "Threshold":
+        return self._threshold(">=", limit)
+
+    def _threshold(self, comparison: str, limit: float) -> "Threshold":
+        from rewardsteer.rewards.requirement import Threshold
+
+        return Threshold(self, comparison, limit)
+
     def __repr__(self) -> str:
         return self.name
 
@@ -112,6 +150,10 @@ class Reward:
 class WeightedSum(Reward):
     def __init__(self, terms: dict[Reward, float]) -> None:
         self._terms = terms
+        self.is_preference = any(reward.is_preference for reward in terms)
+        # Summed as scores are, so that rounding cannot take a score past its bound.
+        ends = [reward.bounds[:: 1 if weight > 0 else -1] if weight else (0, 0) for reward, weight in terms.items()]
+        self.bounds = (self.total([low for low, _ in ends]), self.total([high for _, high in ends]))
         self.name = " + ".join(f"{weight:g} * {reward.name}" for reward, weight in terms.items()).replace("+ -", "- ")
 
     @property
@@ -128,6 +170,13 @@ class WeightedSum(Reward):
 
     def total(self, parts: Sequence[float]) -> float:
         return sum(weight * part for weight, part in zip(self._terms.values(), parts, strict=True))
+
+    async def named_parts(self, response: Response, context: Context) -> dict[str, float]:
+        named: dict[str, float] = {}
+        for reward, score in zip(self._terms, *await self.parts([response], context), strict=True):
+            names = (reward.name if number == 1 else f"{reward.name}#{number}" for number in itertools.count(1))
+            named[next(name for name in names if name not in named)] = score
+        return named
 
     async def evaluate(self, responses: Sequence[Response], context: Context) -> list[float]:
         return [self.total(parts) for parts in await self.parts(responses, context)]

@@ -1,15 +1,14 @@
 """A trained reward model or classifier."""
 
-import asyncio
 import math
 from collections.abc import Sequence
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from rewardsteer.backends.base import Encoded
 from rewardsteer.errors import InputError
 from rewardsteer.rewards.base import Context, Response, Reward
 from rewardsteer.rewards.formats import Format, check_format, usual_format
-from rewardsteer.rewards.windows import Fitted, fit
+from rewardsteer.rewards.windows import Windowed
 
 if TYPE_CHECKING:
     import torch
@@ -20,6 +19,8 @@ class RewardModel(Reward):
 
     `format` is "chat", "pair", "response" or a text with {prompt} and {response}; by default it follows the model.
     """
+
+    reads_finished = False
 
     def __init__(
         self,
@@ -44,41 +45,28 @@ class RewardModel(Reward):
         self.label = None if label is None else model.labels[self._index]
         self.name = name or (model.name if self.label is None else f"{model.name}:{self.label}")
         self._exclusive = len(model.labels) > 1 and model.config.problem_type != "multi_label_classification"
-        self._regression = model.config.problem_type == "regression" and len(model.labels) > 1
+        regression = model.config.problem_type == "regression" and len(model.labels) > 1
+        self.is_preference = self.label is None or regression
+        self.bounds = Reward.bounds if self.is_preference else (0.0, 1.0)
         self.classifier = LocalClassifier(model)
         has_template = bool(chat_template or model.tokenizer.chat_template)
         format = format or usual_format(has_template, self.classifier.causal, len(model.labels))
         self.format = Format(format, model.tokenizer, chat_template)
 
+    async def read(self, inputs: list[Encoded], context: Context) -> list[float]:
+        return [self._value(logits) for logits in await self.classifier.classify(inputs, context.ticket)]
+
     async def evaluate(self, responses: Sequence[Response], context: Context) -> list[float]:
-        texts = list(dict.fromkeys(response.text for response in responses))
-        fitted = await asyncio.to_thread(
-            lambda: [fit(self.format, self.classifier.limit, context.conversation, text) for text in texts]
-        )
-        self._note(fitted, context)
-        inputs = [window for each in fitted for window in each.windows]
-        values = map(self._value, await self.classifier.classify(inputs, context.ticket))
+        windowed = Windowed(self.name, self.format, self.classifier.limit, self.read)
         high_is_bad = self.label is not None if context.high_is_bad is None else context.high_is_bad
-        worst = max if high_is_bad else min
-        scores = {
-            text: worst(map(self._as_number, islice(values, len(each.windows))))
-            for text, each in zip(texts, fitted, strict=True)
-        }
-        return [scores[response.text] for response in responses]
+        return await windowed.score(responses, context, high_is_bad)
 
     def _value(self, logits: list[float]) -> float:
         logit = logits[self._index]
-        if self.label is None or self._regression:
+        if self.is_preference:
             return logit
         rivals = logits if self._exclusive else [logit, 0.0]  # A sigmoid is a softmax against zero.
         return math.exp(logit - max(rivals)) / sum(math.exp(rival - max(rivals)) for rival in rivals)
-
-    def _note(self, fitted: list[Fitted], context: Context) -> None:
-        reads = f"{self.name} reads {self.classifier.limit:,} tokens"
-        if any(each.lost_context for each in fitted):
-            context.notes[f"{reads}, so it did not see the oldest part of the conversation."] = None
-        if any(len(each.windows) > 1 for each in fitted):
-            context.notes[f"{reads}, so it scored long responses in windows, and the worst one counted."] = None
 
 
 def label_index(model: str, labels: list[str], label: str | None) -> int:

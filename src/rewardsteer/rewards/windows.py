@@ -1,15 +1,50 @@
 """Fits a conversation and a response into a reward model without leaving any of the response unread."""
 
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import islice
+from typing import NamedTuple, Protocol
 
 from rewardsteer.backends.base import Encoded
+from rewardsteer.backends.codec import Codec
 from rewardsteer.conversation import Conversation, Message
 from rewardsteer.errors import ModelError
-from rewardsteer.rewards.formats import Format
+from rewardsteer.rewards.base import Context, Response
 
 PROMPT_SHARE = 4  # Beside a long response, the prompt still gets a quarter of the room.
 OVERLAP_SHARE = 8
+
+
+class Form(Protocol):
+    codec: Codec
+    reads_prompt: bool
+
+    def encode(self, conversation: Conversation, response: str) -> Encoded: ...
+
+
+class Windowed(NamedTuple):
+    """A model that `read`s at most `limit` tokens at a time."""
+
+    name: str
+    form: Form
+    limit: int
+    read: Callable[[list[Encoded], Context], Awaitable[list[float]]]
+
+    async def score(self, responses: Sequence[Response], context: Context, high_is_bad: bool) -> list[float]:
+        """The worst window decides."""
+        fitted = await asyncio.to_thread(
+            lambda: [fit(self.form, self.limit, context.conversation, response.text) for response in responses]
+        )
+        reads = f"{self.name} reads {self.limit:,} tokens"
+        if any(each.lost_context for each in fitted):
+            context.notes[f"{reads}, so it did not see the oldest part of the conversation."] = None
+        if any(len(each.windows) > 1 for each in fitted):
+            context.notes[f"{reads}, so it scored long responses in windows, and the worst one counted."] = None
+        values = iter(await self.read([window for each in fitted for window in each.windows], context))
+        sign = 1 if high_is_bad else -1
+        return [max(islice(values, len(each.windows)), key=lambda v: (math.isnan(v), sign * v)) for each in fitted]
 
 
 class Fitted(NamedTuple):
@@ -17,7 +52,7 @@ class Fitted(NamedTuple):
     lost_context: bool = False
 
 
-def fit(form: Format, limit: int, conversation: Conversation, response: str) -> Fitted:
+def fit(form: Form, limit: int, conversation: Conversation, response: str) -> Fitted:
     """Drop the oldest turns, then the start of the last one, and then read the response in overlapping windows."""
     kept = conversation
     while len((whole := form.encode(kept, response)).tokens) > limit and form.reads_prompt and len(kept.messages) > 1:
@@ -44,7 +79,7 @@ def _without_oldest(conversation: Conversation) -> Conversation:
     return replace(conversation, messages=turns if later is None else system + turns[later:])
 
 
-def _cut(form: Format, room: int, conversation: Conversation, response: str) -> tuple[Conversation, list[str]]:
+def _cut(form: Form, room: int, conversation: Conversation, response: str) -> tuple[Conversation, list[str]]:
     starts = form.codec.offsets(response)
     if form.reads_prompt:
         prompt_starts = form.codec.offsets(conversation.instruction)
