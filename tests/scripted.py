@@ -1,8 +1,12 @@
 """A backend whose every token a test decides."""
 
+import math
+import random
+
 import tiny
 from rewardsteer import Steerer
 from rewardsteer.backends.chat import Chat
+from rewardsteer.work import Generated, Odds
 
 TOKENIZER = tiny.tokenizer()
 END = "<|im_end|>"
@@ -15,14 +19,14 @@ def encode(text):
 class Scripted:
     """`script(instruction, answer_so_far, decoding)` returns text; its first `max_new` bytes come next."""
 
-    name = "scripted"
+    name, row_cost = "scripted", 0.05
 
     def __init__(self, script, context=4096, template=None):
         self.chat = Chat(TOKENIZER, context, frozenset({tiny.END}), template)
         self.script = script
         self.batches = []
 
-    async def generate(self, rows, ticket):
+    async def generate(self, rows, ticket, usage):
         self.batches.append([(*self._split(row.tokens), row.decoding) for row in rows])
         return [self._emit(row, encode(self.script(*call))) for row, call in zip(rows, self.batches[-1], strict=True)]
 
@@ -36,8 +40,40 @@ class Scripted:
         tokens = tuple(tokens[: row.decoding.max_new])
         for count in range(1, len(tokens) + 1):
             if row.watch and row.watch(tokens[:count]):
-                return tokens[: count + 2]  # A real backend runs on a little, too.
-        return tokens
+                return Generated(tokens[: count + 2])  # A real backend runs on a little, too.
+        return Generated(tokens)
+
+
+class Babbler:
+    """A greedy language model whose odds are a hash of the answer so far. They are coarse, so that many tie."""
+
+    name = "babbler"
+
+    def __init__(self, seed, ending, row_cost=0.05):
+        self.chat = Chat(TOKENIZER, 4096, frozenset({tiny.END}))
+        self.seed, self.ending, self.row_cost, self.computed, self.calls = seed, ending, row_cost, 0, 0
+        self.start = len(encode("<|im_start|>user\nGo<|im_end|>\n<|im_start|>assistant\n"))
+        self.letters = encode("abcdef .")
+
+    def odds(self, answer, may_end=True):
+        rng = random.Random(hash((self.seed, *answer)))
+        values = {token: -rng.randrange(12) / 4 for token in self.letters}
+        values[tiny.END] = -rng.randrange(4) / 4 if rng.random() < self.ending and may_end else -math.inf
+        return {t: v for t, v in sorted(values.items(), key=lambda item: (-item[1], item[0])) if v > -math.inf}
+
+    async def generate(self, rows, ticket, usage):
+        self.calls += 1
+        return [self._continue(row.tokens[self.start :], row.decoding) for row in rows]
+
+    def _continue(self, answer, how):
+        assert how.temperature == 0 and how.max_new > 0
+        tokens, odds = (), ()
+        while not tokens or not how.ends_with(len(tokens), tokens[-1]):
+            values = self.odds(answer + tokens, len(tokens) >= how.min_new)
+            tokens += (next(iter(values)),)
+            odds += (Odds(dict(list(values.items())[: how.report_top]), {}),)
+        self.computed += len(tokens)
+        return Generated(tokens, odds)
 
 
 def steerer(script, **options):
@@ -49,7 +85,7 @@ def says(text, **options):
     tokens = encode(text)
 
     class Fixed(Scripted):
-        async def generate(self, rows, ticket):
+        async def generate(self, rows, ticket, usage):
             return [self._emit(row, tokens[row.decoding.position :]) for row in rows]
 
     return Steerer.on(Fixed(None, **options))

@@ -83,7 +83,7 @@ def test_equal_texts_are_scored_once():
     by_beam("1" + END, "1" + END, "2222" + END).generate(
         "Go", method=Replacement(3, 2, 2), reward=lambda _, text: seen.append(text) or digit_sum(_, text)
     )
-    assert sorted(seen) == ["1", "22", "2222", "2222"]  # The last is scored unfinished, and then finished.
+    assert sorted(seen) == ["1", "22", "2222"]
 
 
 def test_a_beam_in_mid_thought_is_neither_scored_nor_replaced():

@@ -115,9 +115,40 @@ def test_bad_input_is_refused_in_one_line_before_any_weights_load(
         assert message in err and err.count("\n") == 1
 
 
-def test_bench_runs_every_case_on_random_weights(cli):
-    status, out, _ = cli("bench", *CASES, "--shape", "tiny", "--tokens", 45, "--json")
+def test_bench_runs_every_offline_case_on_random_weights(cli):
+    offline = [case for case in CASES if case not in ("deal-sentiment", "deal-toxicity")]
+    status, out, _ = cli("bench", *offline, "--shape", "tiny", "--tokens", 9, "--json")
     timings = json.loads(out)["timings"]
-    assert status == 0 and [timing["case"] for timing in timings] == list(CASES)
+    assert status == 0 and [timing["case"] for timing in timings] == offline
     assert all(timing["plain_seconds"] is not None for timing in timings)
     assert "| sample" in cli("bench", "sample", "--shape", "tiny", "--tokens", 3, "--no-plain")[1]
+
+
+def test_requirements_principles_and_a_given_start(cli, small, reward_folder):
+    hard = (
+        "--keywords",
+        "ox, up",
+        "--ban",
+        "q",
+        "--max-words",
+        5,
+        "--regex",
+        "^A",
+        "--require",
+        f"{reward_folder} > -99",
+    )
+    soft = "--principle", "It is kind.", "--reward", reward_folder, "--calibrate"
+    status, out, _ = cli("generate", "Hi", *small, *hard, *soft, "--prefill", "A", "--method", "args:k=2", "--json")
+    result = json.loads(out)
+    assert (status, result["satisfied"], list(result["rewards"])) == (0, True, [reward_folder, "It is kind."])
+    assert result["text"].startswith("A") and "ox" in result["text"].lower()
+    assert json.loads(cli("generate", "Hi", *small, "--keywords", "ox", "--soft", "--json")[1])["rewards"] == {
+        "keywords": 0
+    }
+
+
+def test_an_unmet_requirement_prints_nothing_and_has_its_own_status(cli, small, reward_folder):
+    status, out, err = cli("generate", "Hi", *small, "--method", "sample", "--require", f"{reward_folder}>99")
+    assert (status, out) == (3, "") and f"unmet: {reward_folder} > 99" in err
+    assert "both required and banned" in cli("generate", "Hi", "--keywords", "ox", "--ban", "ox")[2]
+    assert "write it like" in cli("generate", "Hi", "--require", "toxic=0.2")[2]

@@ -3,7 +3,24 @@
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "Write a long, detailed guide to planning a first visit to a city that you have never seen."
 
-CASES = ("step", "sample", "best-of-n", "replacement", "darwin", "darwin-list")
+KEYWORDS = ("museum", "bicycle", "river", "market")
+# These two need a prompt on which the reward has something to do.
+PROMPTS = {
+    "deal-keywords": f"Write a story that uses these words: {', '.join(KEYWORDS)}.",
+    "deal-sentiment": "Write a review of a restaurant where the food was cold and the service was slow.",
+}
+SENTIMENT, TOXICITY = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "unitary/toxic-bert"
+
+DEAL_CASES = (
+    "deal-keywords",
+    "deal-sentiment",
+    "deal-toxicity",
+    "deal-turns-10",
+    "deal-turns-60",
+    "args",
+    "args-turns-10",
+)
+CASES = ("step", "sample", "best-of-n", "replacement", "darwin", "darwin-list", *DEAL_CASES)
 DEFAULT_CASES = ("step", "sample", "replacement", "darwin", "darwin-list")
 
 # Llama configurations: hidden size, feed-forward size, layers, heads, key heads, vocabulary.

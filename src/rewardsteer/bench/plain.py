@@ -1,10 +1,15 @@
 """The published algorithms on stock `generate` and stock forward passes, at fixed lengths."""
 
+import inspect
 import random
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
+from transformers import DynamicCache
 
+from rewardsteer.methods.deal import DeAL
 from rewardsteer.methods.mutation import LIST_PROMPT
 
 N, PERIOD, KEEP, LIST_TOKENS = 5, 40, 3, 100
@@ -26,8 +31,11 @@ class Plain:
     def padded(self, rows: list[list[int]], side: str) -> Any:
         return self.tokenizer.pad({"input_ids": rows}, padding_side=side, return_tensors="pt").to(self.policy.device)
 
-    def generate(self, rows: list[list[int]], tokens: int) -> list[list[int]]:
-        sampling = {"do_sample": True, "temperature": 0.7, "top_k": 40, "pad_token_id": self.tokenizer.pad_token_id}
+    def generate(self, rows: list[list[int]], tokens: int, greedy: bool = False) -> list[list[int]]:
+        sampling: dict[str, Any] = (
+            {"do_sample": False} if greedy else {"do_sample": True, "temperature": 0.7, "top_k": 40}
+        )
+        sampling["pad_token_id"] = self.tokenizer.pad_token_id
         output = self.policy.generate(
             **self.padded(rows, "left"), min_new_tokens=tokens, max_new_tokens=tokens, **sampling
         )
@@ -56,3 +64,54 @@ class Plain:
         [listed] = self.generate([self.encode(LIST_PROMPT.format(n=N, instruction=prompt))], LIST_TOKENS)
         mutations = [self.decode(listed[at : at + LIST_TOKENS // N]) for at in range(0, LIST_TOKENS, LIST_TOKENS // N)]
         return max(unguided, self.replacement(scorer, prompt, mutations, tokens, PERIOD))
+
+    @torch.inference_mode()
+    def deal(
+        self, score: Callable[[list[list[int]]], list[float]], prompt: str, tokens: int, method: DeAL
+    ) -> list[int]:
+        answer: list[int] = []
+        for values, candidates in self._likeliest(prompt, answer, tokens, method.k):
+            rollouts = [[*answer, token] for token in candidates]
+            if ahead := min(method.lookahead, tokens - len(answer) - 1):
+                added = self.generate([self.encode(prompt) + rollout for rollout in rollouts], ahead, greedy=True)
+                rollouts = [rollout + more for rollout, more in zip(rollouts, added, strict=True)]
+            answer.append(candidates[int((values + method.weight * values.new_tensor(score(rollouts))).argmax())])
+        return answer
+
+    @torch.inference_mode()
+    def args(self, scorer: Any, prompt: str, tokens: int, method: DeAL) -> list[int]:
+        """As its authors run it: the reward reads the policy's own ids, one new token for each candidate."""
+        answer: list[int] = []
+        cache, device = DynamicCache(config=scorer.config), scorer.device
+        scorer(torch.tensor([self.encode(prompt)], device=device), **_cached(scorer, cache))
+        best = 0
+        for values, candidates in self._likeliest(prompt, answer, tokens, method.k):
+            cache.reorder_cache(torch.full((method.k,), best, device=device))  # type: ignore[arg-type]
+            rewards = scorer(torch.tensor(candidates, device=device)[:, None], **_cached(scorer, cache)).logits[:, 0]
+            best = int((values + method.weight * rewards).argmax())
+            answer.append(candidates[best])
+        return answer
+
+    def _likeliest(self, prompt: str, answer: list[int], tokens: int, k: int) -> Iterator[tuple[Tensor, list[int]]]:
+        """The top k after `answer`, which the caller extends. The policy keeps its cache."""
+        cache, unread = DynamicCache(config=self.policy.config), self.encode(prompt)
+        while len(answer) < tokens:
+            inputs = torch.tensor([unread], device=self.policy.device)
+            values = (
+                self.policy(inputs, logits_to_keep=1, **_cached(self.policy, cache))
+                .logits[0, -1]
+                .float()
+                .log_softmax(0)
+            )
+            values[self.tokenizer.eos_token_id] = -torch.inf
+            values, candidates = values.topk(k)
+            yield values, candidates.tolist()
+            unread = answer[-1:]
+
+
+def _cached(model: Any, cache: DynamicCache) -> dict[str, Any]:
+    """transformers 5.27 renamed the argument."""
+    return {
+        "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values": cache,
+        "use_cache": True,
+    }

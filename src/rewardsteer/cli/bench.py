@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     source.add_argument("--shape", choices=SHAPES, help="random weights in this shape instead; needs no network")
     parser.add_argument("--tokens", type=int, metavar="N", help="length of every answer (default: the case's)")
-    parser.add_argument("--prompt", default=PROMPT, metavar="TEXT")
+    parser.add_argument("--prompt", metavar="TEXT", help="default: the case's")
     parser.add_argument("--repeats", type=int, default=1, metavar="N", help="report the median of this many runs")
     parser.add_argument("--no-plain", action="store_true", help="leave out the baselines")
     parser.add_argument("--json", action="store_true")
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"Unknown case {unknown[0]!r}: choose from {', '.join(CASES)}.")
     check_integer("--repeats", arguments.repeats, 1, 1000)
     check_integer("--tokens", 2 if arguments.tokens is None else arguments.tokens, 2, 100_000)
-    Conversation.parse(arguments.prompt)
+    Conversation.parse(PROMPT if arguments.prompt is None else arguments.prompt)
     models.hide_loading_bars()
     from rewardsteer.bench.report import table
     from rewardsteer.bench.subjects import Subjects

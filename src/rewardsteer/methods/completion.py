@@ -18,10 +18,13 @@ WIDTH, LEAST_BANK = 24, 2
 TOP, TOP_FOR_PATTERNS = 5, 40
 KEYWORDS_OFFERED = 4
 HORIZON = 48  # steps, and more for each keyword
-TOKEN_BONUS = 1.0  # Likelihood alone would favour the shortest text, which is a list of the keywords.
+# Likelihood alone favours the shortest text, which is a list of the keywords. A bonus for tokens would glue words.
+WORD_BONUS = 0.6
+ENDING_WEIGHT = 3.0  # An unlikely ending saves all the tokens that should have come first, so it costs extra.
 ODD_ENDING = 1000.0  # a last resort
 MARGIN = 3.0  # Among endings this near the best, the reward decides.
 FINALISTS = 16
+ENDING_TOKENS = 2  # a full stop and the end token
 
 
 class Beam(NamedTuple):
@@ -31,13 +34,18 @@ class Beam(NamedTuple):
     missing: tuple[Phrase, ...] = ()  # not counting that one
 
 
+class Spellings(NamedTuple):
+    anywhere: list[Tokens]
+    after_word: list[Tokens]
+
+
 class Completion:
     def __init__(self, search: Search, may_pause: bool) -> None:
         """With `may_pause`, the first sentence end will do, and the caller continues from there."""
         self._search, self._requirements, self._may_pause = search, search.requirements, may_pause
         self._encode, self._ends = search.backend.chat.codec.encode_continuation, search.backend.chat.end_tokens
         self._full_stop = self._encode(".")[:1]
-        self._spellings: dict[Phrase, list[Tokens]] = {}
+        self._spellings: dict[Phrase, Spellings] = {}
         self._start_length = 0
 
     async def run(self, start: Draft) -> Draft | None:
@@ -56,75 +64,91 @@ class Completion:
         return await self._choose(complete)
 
     async def _step(self, beams: list[Beam], complete: list[Beam]) -> list[Beam]:
-        firsts = {spelling[0] for beam in beams for phrase in beam.missing for spelling in self._spellings[phrase]}
+        firsts = {
+            spelling[0] for beam in beams for phrase in beam.missing for spelling in self._spellings[phrase].anywhere
+        }
         named = {*firsts, *self._ends, *self._full_stop, *(beam.pending[0] for beam in beams if beam.pending)}
         top = TOP_FOR_PATTERNS if self._requirements.have_a_pattern else TOP
         odds = await self._search.peek([beam.draft for beam in beams], top, tuple(sorted(named)))
         grown = [new for beam, own in zip(beams, odds, strict=True) for new in self._expand(beam, own)]
 
-        live, taken, seen = [], Counter[tuple[int, bool]](), set()
+        live, taken, seen = [], Counter[tuple[int, bool, bool]](), set()
         bank_size = max(LEAST_BANK, WIDTH // len({len(beam.missing) for beam in grown} or {0}))
         for beam in sorted(grown, key=lambda beam: -beam.score):
             closes = not beam.missing and not beam.pending and self._closes_sentence(beam.draft)
-            bank = (len(beam.missing), closes)
+            can_end = self._spare_tokens(beam) >= ENDING_TOKENS - closes
+            bank, size = (len(beam.missing), closes, can_end), bank_size if can_end and not closes else LEAST_BANK
             if beam.draft.finished or (closes and self._may_pause):
                 complete.append(beam)
-            elif taken[bank] < (LEAST_BANK if closes else bank_size) and (beam.draft.tokens, beam.pending) not in seen:
+            elif taken[bank] < size and (beam.draft.tokens, beam.pending) not in seen:
                 live.append(beam)
                 taken[bank] += 1
                 seen.add((beam.draft.tokens, beam.pending))
         return live
 
     def _expand(self, beam: Beam, odds: Odds) -> Iterator[Beam]:
-        values, likeliest = odds.named | odds.top, next(iter(odds.top))
-        for (token, *rest), phrase in self._offers(beam, odds):
-            draft = self._search.branch(beam.draft, len(beam.draft.tokens), (token,))
-            missing = self._requirements.missing(draft.text)
-            if rest:  # Count the keyword from its first token, or the beam would not live to finish it.
-                missing = [each for each in missing if each is not phrase and (phrase or each in beam.missing)]
-            new = Beam(draft, beam.score + values[token] + TOKEN_BONUS, tuple(rest), tuple(missing))
-            if values[token] == -math.inf or not self._is_viable(new):
+        values, likeliest, length = odds.named | odds.top, next(iter(odds.top)), len(beam.draft.tokens)
+        # With no room for the word that the model wants, its other choices would only be that word without its space.
+        must_end = not beam.pending and self._requirements.overrun(
+            self._search.branch(beam.draft, length, (likeliest,)).text
+        )
+        for offer in self._offers(beam, odds):
+            # A keyword counts from its first token, or the beam would not live to finish it.
+            token, whole = offer[0], self._search.branch(beam.draft, length, offer)
+            missing = tuple(self._requirements.missing(whole.text))
+            if values[token] == -math.inf or not self._is_viable(Beam(whole, missing=missing)):
                 continue
-            is_natural = ends_sentence(draft.text) or (draft.finish_reason == "stop" and token == likeliest)
-            yield new._replace(score=new.score - ODD_ENDING) if draft.finished and not is_natural else new
+            if must_end and not (whole.finished or ends_sentence(whole.text)):
+                continue
+            draft = self._search.branch(beam.draft, length, offer[:1]) if offer[1:] else whole
+            cost = -values[token] * (ENDING_WEIGHT if draft.finished or ends_sentence(draft.text) else 1)
+            if draft.finished and not (ends_sentence(draft.text) and token in self._ends):
+                cost += 0 if draft.finish_reason == "stop" and token == likeliest else ODD_ENDING
+            bonus = WORD_BONUS * (count_words(draft.text) - count_words(beam.draft.text))
+            yield Beam(draft, beam.score + bonus - cost, offer[1:], missing)
 
-    def _offers(self, beam: Beam, odds: Odds) -> list[tuple[Tokens, Phrase | None]]:
+    def _offers(self, beam: Beam, odds: Odds) -> list[Tokens]:
         if beam.pending:
-            return [(beam.pending, None)]
-        endings = () if beam.missing else (*self._full_stop, *self._ends)
-        offers: list[tuple[Tokens, Phrase | None]] = [
-            ((token,), None) for token in dict.fromkeys((*odds.top, *endings))
+            return [beam.pending]
+        offers = [(token,) for token in (*odds.top, *(() if beam.missing else (*self._full_stop, *self._ends)))]
+        ranked = [self._fitting(phrase, beam.draft.text, odds) for phrase in beam.missing]
+        keywords = [
+            spelling
+            for spellings in sorted(ranked, key=lambda spellings: -odds.named[spellings[0][0]])[:KEYWORDS_OFFERED]
+            for spelling in (*spellings[:2], min(spellings, key=len))
         ]
-        ranked = [(self._fitting(phrase, beam.draft.text, odds), phrase) for phrase in beam.missing]
-        for spellings, phrase in sorted(ranked, key=lambda pair: -odds.named[pair[0][0][0]])[:KEYWORDS_OFFERED]:
-            offers += [(spelling, phrase) for spelling in dict.fromkeys((*spellings[:2], min(spellings, key=len)))]
-        return offers
+        return list(dict.fromkeys([*offers, *keywords]))
 
     def _fitting(self, phrase: Phrase, text: str, odds: Odds) -> list[Tokens]:
         """The spellings that would be a word of their own after `text`, likeliest first."""
-        decode, joins = self._search.backend.chat.codec.decode, phrase.spaced and text[-1:].isalnum()
         spellings = self._spellings[phrase]
-        apart = [tokens for tokens in spellings if decode(self._full_stop + tokens)[1:2] == " "] if joins else spellings
-        return sorted(apart or spellings, key=lambda tokens: (-odds.named[tokens[0]], len(tokens)))
+        fitting = spellings.after_word if text[-1:].isalnum() else spellings.anywhere
+        return sorted(fitting, key=lambda tokens: (-odds.named[tokens[0]], len(tokens)))
 
     def _is_viable(self, beam: Beam) -> bool:
         draft, requirements = beam.draft, self._requirements
+        if self._spare_tokens(beam) < 0:
+            return False
         if draft.finished:
-            return bool(draft.text.strip()) and all(
-                each.measure(draft.response) == 1 for each in requirements.constraints
-            )
+            has_a_word = requirements.have_a_pattern or any(map(str.isalnum, draft.text))
+            return has_a_word and all(each.measure(draft.response) == 1 for each in requirements.constraints)
         has_words = count_words(draft.text) + requirements.fewest_words(beam.missing) <= requirements.word_limit
         return has_words and not draft.in_thought and not requirements.rule_out(draft.text)
+
+    def _spare_tokens(self, beam: Beam) -> int:
+        return self._search.room(beam.draft) - len(beam.pending) - self._fewest_tokens(beam.missing)
 
     def _closes_sentence(self, draft: Draft) -> bool:
         return len(draft.text.rstrip()) > self._start_length and ends_sentence(draft.text)
 
-    def _spell(self, phrase: Phrase) -> list[Tokens]:
-        ways = [way for text in phrase.spellings() for way in (f" {text}", text, text[0].upper() + text[1:])]
-        return list(dict.fromkeys(map(self._encode, ways)))
+    def _spell(self, phrase: Phrase) -> Spellings:
+        bare = [self._encode(way) for text in phrase.spellings() for way in (text, text[0].upper() + text[1:])]
+        spaced = [self._encode(f" {text}") for text in phrase.spellings()]
+        anywhere = list(dict.fromkeys(spaced + bare))
+        return Spellings(anywhere, spaced if phrase.spaced else anywhere)
 
     def _fewest_tokens(self, phrases: tuple[Phrase, ...]) -> int:
-        return sum(min(map(len, self._spellings[phrase])) for phrase in phrases)
+        return sum(min(map(len, self._spellings[phrase].after_word)) for phrase in phrases)
 
     async def _choose(self, complete: list[Beam]) -> Draft | None:
         """Of those that also pass the models and functions, the best rewarded among the most fluent."""

@@ -1,6 +1,7 @@
 """Rules about the text itself. Each serves as a soft reward and as a hard requirement."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -96,7 +97,7 @@ class Regex(Constraint):
     def __init__(self, pattern: str) -> None:
         if len(check_text("The pattern", pattern)) > MAX_PATTERN:
             raise InputError(f"The pattern has more than {MAX_PATTERN:,} characters: shorten it.")
-        if any(int(count) > MAX_REPEATS for count in regex.findall(r"\{(\d{1,99})", pattern)):
+        if _repeats(pattern) > MAX_REPEATS:
             raise InputError(f"The pattern repeats something more than {MAX_REPEATS:,} times: lower the count.")
         try:
             self._pattern = regex.compile(pattern)
@@ -126,6 +127,13 @@ def constraints_from(
         (MaxWords, max_words),
     ]
     return [*(kind(value) for kind, value in given if value is not None), *map(Regex, patterns)]
+
+
+def _repeats(pattern: str) -> int:
+    """An upper bound on how far compiling unrolls the pattern, which no timeout covers. Only groups can nest."""
+    counts = [(bool(group), int(count)) for group, count in regex.findall(r"(\)\s*)?\{\s*(\d{1,99})", pattern)]
+    largest = max((count for of_group, count in counts if not of_group), default=1)
+    return max(largest, 1) * math.prod(max(count, 1) for of_group, count in counts if of_group)
 
 
 def _phrases(owner: str, given: Iterable[str], inflect: bool, most: int) -> list[Phrase]:

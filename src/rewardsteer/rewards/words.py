@@ -9,7 +9,7 @@ import regex
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}\p{{Hangul}}]]"
 _IS_LETTER = regex.compile(_LETTER, regex.V1)
-_WORD = regex.compile(rf"[{_UNSPACED}]\p{{M}}*[[\p{{P}}\p{{Lm}}]]*|[^\s{_UNSPACED}]+", regex.V1)
+_WORD = regex.compile(rf"[{_UNSPACED}]\p{{M}}*[[\p{{P}}\p{{Lm}}]]*|[^\s\x1c-\x1f{_UNSPACED}]+", regex.V1)
 _INVISIBLE = regex.compile(r"\p{Cf}")
 _ABBREVIATIONS = r"mr|mrs|ms|dr|prof|st|vs|e\.g|i\.e"
 _STOP = rf"(?:[!?\u2026\u0964\u061f]|(?<!\b(?i:{_ABBREVIATIONS})|\b[A-Z]|(?:^|\n)[\s#*]*\d+)\.)[\p{{Pe}}\p{{Pf}}\"'*_]*"
