@@ -1,4 +1,6 @@
+import io
 import os
+import sys
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tiny
 from rewardsteer import RewardModel, Steerer, limit_cache
+from rewardsteer.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -79,6 +82,22 @@ def toxic():
 @pytest.fixture(scope="session")
 def positive():
     return RewardModel("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "positive", dtype="float32")
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    def run(*arguments, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def small(policy_folder):
+    return "--model", policy_folder, "--dtype", "float32", "--max-tokens", 12, "--seed", 3
 
 
 def pytest_collection_modifyitems(items):

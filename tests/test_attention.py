@@ -65,7 +65,8 @@ def check_kernels(step, slots, *options):
 @given(st.integers(0, 999), st.integers(1, 30), st.sampled_from([3, 300]), SHAPES, WINDOWS, CAPS)
 def test_gathered_attention(seed, runs, longest, shape, window, softcap):
     step, slots = random_step(random.Random(seed), runs, longest, [1, 1, 1, 2, 20])
-    check(GatherAttention(step, DEVICE), step, slots, shape, window, softcap)
+    writes = torch.tensor([*step.writes, 0, 0], device=DEVICE)
+    check(GatherAttention(step.runs, writes), step, slots, shape, window, softcap, padded=len(writes))
 
 
 @settings(max_examples=15)

@@ -1,4 +1,3 @@
-import io
 import json
 import subprocess
 import sys
@@ -8,7 +7,6 @@ import pytest
 import tiny
 from rewardsteer.backends.checkpoint import Checkpoint
 from rewardsteer.bench.catalogue import CASES
-from rewardsteer.cli import main
 
 OWN = """
 from dataclasses import dataclass
@@ -25,22 +23,6 @@ class Last(Method):
         start = await search.render()
         return (await search.extend([start.fork(branch) for branch in range(self.n)]))[-1]
 """
-
-
-@pytest.fixture
-def cli(capsys, monkeypatch):
-    def run(*arguments, stdin=b""):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        capsys.readouterr()
-        status = main([str(argument) for argument in arguments])
-        return status, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def small(policy_folder):
-    return "--model", policy_folder, "--dtype", "float32", "--max-tokens", 12, "--seed", 3
 
 
 def test_standard_output_carries_only_the_answer(small, reward_folder, steerer, reward):
@@ -117,10 +99,10 @@ def test_bad_input_is_refused_in_one_line_before_any_weights_load(
 
 def test_bench_runs_every_offline_case_on_random_weights(cli):
     offline = [case for case in CASES if case not in ("deal-sentiment", "deal-toxicity")]
-    status, out, _ = cli("bench", *offline, "--shape", "tiny", "--tokens", 9, "--json")
+    status, out, _ = cli("bench", *offline, "--shape", "tiny", "--tokens", 9, "--rows", 3, "--json")
     timings = json.loads(out)["timings"]
     assert status == 0 and [timing["case"] for timing in timings] == offline
-    assert all(timing["plain_seconds"] is not None for timing in timings)
+    assert all(timing["plain_seconds"] is not None for timing in timings[:-2])  # The server has no baseline.
     assert "| sample" in cli("bench", "sample", "--shape", "tiny", "--tokens", 3, "--no-plain")[1]
 
 

@@ -180,3 +180,12 @@ def test_the_pool_grows_with_live_work_and_not_with_history():
             harness.submit(ticket, [[number, *[0] * 30]], 1)
             harness.advance()
     assert harness.runner.computed > 2 * harness.runner.capacity
+
+
+def test_a_wide_search_does_not_starve_a_narrow_one():
+    harness = Harness(5000)
+    wide = harness.submit(Ticket(), [[row % 3, row // 3] for row in range(20)], 100)
+    harness.advance(5)
+    [narrow] = harness.submit(Ticket(), [[2, 2, 2]], 5)
+    harness.advance(9)
+    assert narrow.done.done() and not any(job.done.done() for job in wide)

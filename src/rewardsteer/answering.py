@@ -25,6 +25,8 @@ async def answer(backend: Backend, request: Request, listener: Callable[[Update]
         draft = await _run_method(request, search, outlet)
         if requirements:
             draft = await repair(search, draft, outlet.floor)
+        if request.reward or requirements:
+            await search.score([draft])  # so that it stands for the pair, even if the method never scored it
         unmet = await requirements.unmet(draft.text, context)
         parts = await request.reward.named_parts(draft.response, context) if request.reward else {}
     if not unmet:
@@ -43,6 +45,7 @@ async def answer(backend: Backend, request: Request, listener: Callable[[Update]
         method=request.method.describe(),
         seed=request.seed,
         thoughts="" if unmet else draft.thoughts,
+        pair=search.extremes.pair(request.conversation, backend.chat.has_template),
         notes=list(context.notes),
         stats=Stats(backend.name, prompt_tokens, *usage, time.perf_counter() - started),
         trace=search.trace,

@@ -24,6 +24,7 @@ class Conversation:
     messages: tuple[Message, ...]
     prefill: str = ""
     given_as_text: bool = False
+    raw: bool = False  # The policy continues the text itself, without its chat template.
 
     @classmethod
     def parse(cls, prompt: Prompt, system: str | None = None) -> Self:

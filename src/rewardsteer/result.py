@@ -1,7 +1,7 @@
 """What a search gives back. All of it is plain data."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 Event = dict[str, Any]
 
@@ -32,10 +32,15 @@ class Result:
     method: dict[str, Any]
     seed: int
     thoughts: str = field(default="", repr=False)
+    pair: dict[str, Any] | None = field(default=None, repr=False)  # the best and worst answers, as TRL reads them
     notes: list[str] = field(default_factory=list)
     error: str | None = None
     stats: Stats = Stats()
     trace: list[Event] = field(default_factory=list, repr=False)
+
+    @classmethod
+    def of_error(cls, message: str, method: dict[str, Any], seed: int) -> Self:
+        return cls(finish_reason="error", satisfied=False, error=message, method=method, seed=seed)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import ctypes
+import functools
 import sys
 import threading
 from collections.abc import Coroutine, Iterator
@@ -41,21 +42,30 @@ def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
     thread.join(timeout=5)
 
 
+@functools.cache
+def _process() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 def release_openmp_threads() -> None:
     """End the OpenMP workers that torch started for this thread; it starts them again when needed.
 
     Each thread that uses torch gets its own workers. Once there are more of them than cores, GNU OpenMP sleeps
     between operators instead of spinning, which slows every small matrix product.
     """
-    if sys.platform == "linux" and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
+    if sys.platform == "linux" and (pause := getattr(_process(), "omp_pause_resource_all", None)):
         pause(1)  # omp_pause_soft
+
+
+def start(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    release_openmp_threads()
+    return asyncio.run_coroutine_threadsafe(coroutine, _private_loop())
 
 
 @contextmanager
 def running(coroutine: Coroutine[Any, Any, T]) -> Iterator[Future[T]]:
     """Run `coroutine` in the background. Leaving the block, by Ctrl-C for one, cancels it."""
-    release_openmp_threads()
-    future = asyncio.run_coroutine_threadsafe(coroutine, _private_loop())
+    future = start(coroutine)
     try:
         yield future
     finally:

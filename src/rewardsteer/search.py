@@ -15,6 +15,7 @@ from rewardsteer.conversation import Conversation
 from rewardsteer.draft import Draft, FinishReason, Sampling
 from rewardsteer.errors import InputError
 from rewardsteer.outlet import Outlet
+from rewardsteer.pairs import Extremes
 from rewardsteer.result import Event, Update
 from rewardsteer.rewards.base import Context, WeightedSum
 from rewardsteer.rewards.requirements import Requirements
@@ -38,6 +39,7 @@ class Search:
         self.backend, self.reward, self.requirements, self.context = backend, reward, requirements, context
         self.conversation, self.sampling, self._outlet = context.conversation, sampling, outlet
         self.trace: list[Event] = []
+        self.extremes = Extremes()
         # With the conversation in it, one seed gives unrelated randomness to different prompts.
         self._seed = _digest(seed, [tuple(message) for message in self.conversation.messages])
         self.random = random.Random(self._seed)
@@ -83,6 +85,9 @@ class Search:
         responses = [draft.response for draft in drafts]
         rewards = await self.reward.evaluate(responses, self.context) if self.reward else [0.0] * len(drafts)
         shortfalls = await self.requirements.shortfalls(responses, self.context)
+        for draft, reward, shortfall in zip(drafts, rewards, shortfalls, strict=True):
+            if draft.finish_reason == "stop" and draft.is_answer and draft.text.strip():
+                self.extremes.add(draft.text, reward, shortfall)
         return [reward - penalty * shortfall for reward, shortfall in zip(rewards, shortfalls, strict=True)]
 
     @property

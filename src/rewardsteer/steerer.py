@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("rewardsteer")
 
-CONCURRENT_SEARCHES = 256
+MAX_CONCURRENCY = 256
 
 
 class Steerer:
@@ -52,6 +52,11 @@ class Steerer:
         steerer = cls.__new__(cls)
         steerer.backend = backend
         return steerer
+
+    @property
+    def concurrency(self) -> int:
+        """How many searches fill the model's steps. More would only hold memory."""
+        return min(MAX_CONCURRENCY, round(3 / self.backend.row_cost))
 
     def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Result:
         return runtime.run(self.answer(Request.parse(prompt, options)))
@@ -100,11 +105,10 @@ class Steerer:
             return await self.answer(request)
         except Exception as error:
             message = str(error) if isinstance(error, SteerError) else summary(error)
-            method = request.method.describe()
-            return Result(finish_reason="error", satisfied=False, error=message, method=method, seed=request.seed)
+            return Result.of_error(message, request.method.describe(), request.seed)
 
     async def _answer_all(self, requests: list[Request]) -> list[Result]:
-        places = asyncio.Semaphore(CONCURRENT_SEARCHES)
+        places = asyncio.Semaphore(self.concurrency)
 
         async def answer_one(number: int, request: Request) -> Result:
             async with places:

@@ -43,6 +43,10 @@ class Chat:
         self._template = Template(tokenizer, source, self.codec) if source else None
         self._think, self._end_think = self.codec.token_id("<think>"), self.codec.token_id("</think>")
 
+    @property
+    def has_template(self) -> bool:
+        return self._template is not None
+
     def open(self, conversation: Conversation, thinking: bool | None = None) -> Opening:
         prefill = conversation.prefill
         tokens = self.encode(conversation, thinking)
@@ -51,7 +55,10 @@ class Chat:
         if prefill and not self.codec.decode(tokens[-ANCHOR:])[-1:].isspace():
             prefill = prefill.rstrip()  # as the template did
         return Opening(
-            tokens, prefill, tokens[-ANCHOR:] if prefill or not self._template else (), self._opens_thought(tokens)
+            tokens,
+            prefill,
+            tokens[-ANCHOR:] if prefill or conversation.raw or not self._template else (),
+            self._opens_thought(tokens),
         )
 
     def encode(self, conversation: Conversation, thinking: bool | None) -> Tokens:
@@ -74,11 +81,12 @@ class Chat:
 
     def _encode(self, conversation: Conversation, options: dict[str, bool]) -> Tokens:
         messages, prefill = conversation.messages, conversation.prefill
-        if self._template and prefill:
+        template = None if conversation.raw else self._template
+        if template and prefill:
             messages = (*messages, Message("assistant", prefill))
-            return self._template.encode(messages, continue_final_message=True, **options)
-        if self._template:
-            return self._template.encode(messages, add_generation_prompt=True, **options)
+            return template.encode(messages, continue_final_message=True, **options)
+        if template:
+            return template.encode(messages, add_generation_prompt=True, **options)
         text = conversation.transcript()
         if any(message.role == "assistant" for message in messages):
             text += f"\n\nAssistant: {prefill}" if prefill else "\n\nAssistant:"

@@ -10,12 +10,13 @@ from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel,
 from rewardsteer.engine.device import Engine
 from rewardsteer.engine.job import Job
 from rewardsteer.engine.model import has_length_dependent_rope, private_copy
-from rewardsteer.engine.packing import can_pack, pack
+from rewardsteer.engine.packing import can_pack, pack, usual_rows
 from rewardsteer.engine.proof import agree, sample_tokens
 from rewardsteer.engine.sampling import choose
 from rewardsteer.work import Ticket
 
-MAX_ROWS, MAX_TOKENS = 32, 4096
+MAX_ROWS = 32
+MAX_TOKENS = {"cuda": 16384, "cpu": 1024}  # Every other search on the device waits for a batch to end.
 
 
 class StockWorker:
@@ -77,8 +78,11 @@ class StockWorker:
             return agree(self._last_logits(self._trial), self._alone, self.model.dtype)
         return False
 
+    def _width(self, longest: int) -> int:
+        return longest
+
     def _padded(self, rows: list[list[int]], fill: int | None) -> Tensor:
-        width = max(map(len, rows))
+        width = self._width(max(map(len, rows)))
         padding = [[fill or 0] * (width - len(row)) for row in rows]
         padded = [extra + row if self.pad_left else row + extra for row, extra in zip(rows, padding, strict=True)]
         return torch.tensor(padded, device=self.model.device)
@@ -138,20 +142,25 @@ class StockGenerator(StockWorker):
 
 class StockClassifier(StockWorker):
     pad_left = False
+    _packed = False
 
     def __init__(self, engine: Engine, model: PreTrainedModel, context: int) -> None:
         super().__init__(engine, model, context)
-        if self._may_pad and can_pack(model.device, model.dtype):
+        if self._may_pad and self._pad is not None and can_pack(model.device, model.dtype):
             self.model = private_copy(model)
             pack(self.model)
+            self._packed = True
             if not self._trial_agrees():
-                self.model = model
+                self.model, self._packed = model, False
 
     def _fit_together(self, jobs: list[Job]) -> bool:
         lengths = [len(job.tokens) for job in jobs]
         padded = max(lengths) * len(jobs)
-        worthwhile = padded <= MAX_TOKENS and padded <= 1.2 * sum(lengths) + 32
+        worthwhile = padded <= MAX_TOKENS.get(self.model.device.type, 4096) and padded <= 1.2 * sum(lengths) + 32
         return worthwhile and self._pad is not None and super()._fit_together(jobs)
+
+    def _width(self, longest: int) -> int:
+        return min(usual_rows(longest), self._context) if self._packed else longest
 
     def _last_logits(self, rows: list[list[int]], **extra: Tensor) -> Tensor:
         with torch.inference_mode():

@@ -20,7 +20,7 @@ DEAL_CASES = (
     "args",
     "args-turns-10",
 )
-CASES = ("step", "sample", "best-of-n", "replacement", "darwin", "darwin-list", *DEAL_CASES)
+CASES = ("step", "sample", "best-of-n", "replacement", "darwin", "darwin-list", *DEAL_CASES, "batch", "clients", "http")
 DEFAULT_CASES = ("step", "sample", "replacement", "darwin", "darwin-list")
 
 # Llama configurations: hidden size, feed-forward size, layers, heads, key heads, vocabulary.

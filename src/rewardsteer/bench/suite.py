@@ -10,11 +10,12 @@ import torch
 from rewardsteer.bench.cases import Case, Cases, turn_rate
 from rewardsteer.bench.catalogue import DEAL_CASES, PROMPT, PROMPTS
 from rewardsteer.bench.subjects import Subjects
-from rewardsteer.errors import InputError
+from rewardsteer.errors import InputError, import_extra
 from rewardsteer.methods.deal import DeAL
 from rewardsteer.result import Result
 
 CPU_TOKENS, GPU_TOKENS, DEAL_TOKENS, STEPS, WARM_UP_TOKENS = 320, 480, 128, 64, 4
+PLAIN_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,9 @@ class Suite:
         torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for every length, which would slow the baseline.
 
     def time(self, name: str) -> Timing:
-        on_gpu = self._subjects.engine.device.type == "cuda"
-        tokens = self._tokens or (DEAL_TOKENS if name in DEAL_CASES else GPU_TOKENS if on_gpu else CPU_TOKENS)
+        tokens = self._length(name)
+        if name in ("clients", "http"):
+            return self._served(name, tokens)
         prompt = self._prompt or PROMPTS.get(name, PROMPT)
         case = Cases(self._subjects, prompt).build(name, tokens)._replace(prompt=prompt)
         if name == "step":
@@ -57,6 +59,40 @@ class Suite:
                 "first text": f"{first_text:.1f} s",
             }
         return Timing(name, tokens, seconds, self._plain(name.removesuffix("-list"), case, tokens), details)
+
+    def batch(self, prompts: list[str], rows: int | None) -> Timing:
+        """Replacement on many prompts at once. The plain loop is timed on four of them, and scaled."""
+        rows, tokens = rows or (64 if self._on_gpu else 32), self._length("batch")
+        prompts = prompts[:rows] or [f"{row}. {self._prompt or PROMPT}" for row in range(rows)]
+        cases = [Cases(self._subjects, prompt).build("replacement", tokens) for prompt in prompts[:PLAIN_ROWS]]
+        for length in (tokens if self._on_gpu else WARM_UP_TOKENS, tokens):
+            self._subjects.engine.empty_caches()
+            started = time.perf_counter()
+            results = self._subjects.steerer.batch(
+                prompts, method=cases[0].method, reward=cases[0].reward, min_tokens=length, max_tokens=length, seed=0
+            )
+            seconds = time.perf_counter() - started
+            if errors := [result.error for result in results if result.error]:
+                raise InputError(errors[0])
+        plain = [self._plain(f"batch {row}", case, tokens) or 0 for row, case in enumerate(cases)]
+        return Timing(
+            "batch", tokens, seconds, statistics.mean(plain) * len(prompts) or None, {"prompts": len(prompts)}
+        )
+
+    def _served(self, name: str, tokens: int) -> Timing:
+        import_extra("uvicorn", "server", f"The case {name}")
+        from rewardsteer.bench.served import Served
+
+        with Served(self._subjects, self._prompt or PROMPT, tokens) as served:
+            seconds, details = served.clients(self._repeats) if name == "clients" else served.overhead(self._repeats)
+        return Timing(name, tokens, seconds, None, details)
+
+    @property
+    def _on_gpu(self) -> bool:
+        return self._subjects.engine.device.type == "cuda"
+
+    def _length(self, name: str) -> int:
+        return self._tokens or (DEAL_TOKENS if name in DEAL_CASES else GPU_TOKENS if self._on_gpu else CPU_TOKENS)
 
     def _step(self, case: Case) -> Timing:
         """The difference between a long answer and a one-token one, so that the prompt does not count."""

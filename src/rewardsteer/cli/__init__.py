@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from rewardsteer.cli import bench, generate, score
+from rewardsteer.cli import batch, bench, generate, score, serve
 from rewardsteer.cli.console import Status
 from rewardsteer.errors import InputError, SteerError
 
-COMMANDS = (generate, score, bench)
+COMMANDS = (generate, batch, serve, score, bench)
 
 
 class Parser(argparse.ArgumentParser):

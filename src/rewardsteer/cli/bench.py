@@ -2,12 +2,17 @@
 
 import argparse
 from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
 
+from rewardsteer.batch.readers import Source
+from rewardsteer.batch.rows import request_for
 from rewardsteer.bench.catalogue import CASES, DEFAULT_CASES, MODEL, PROMPT, SHAPES
 from rewardsteer.cli import models
 from rewardsteer.cli.console import say, show, show_json
 from rewardsteer.conversation import Conversation
 from rewardsteer.errors import InputError, check_integer
+from rewardsteer.steer import Defaults, Steer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--shape", choices=SHAPES, help="random weights in this shape instead; needs no network")
     parser.add_argument("--tokens", type=int, metavar="N", help="length of every answer (default: the case's)")
     parser.add_argument("--prompt", metavar="TEXT", help="default: the case's")
+    parser.add_argument("--data", type=Path, metavar="FILE", help="prompts for batch (default: variations of one)")
+    parser.add_argument("--rows", type=int, metavar="N", help="how many of them (default: 32, or 64 on a GPU)")
     parser.add_argument("--repeats", type=int, default=1, metavar="N", help="report the median of this many runs")
     parser.add_argument("--no-plain", action="store_true", help="leave out the baselines")
     parser.add_argument("--json", action="store_true")
@@ -33,6 +40,8 @@ def run(arguments: argparse.Namespace) -> None:
     check_integer("--repeats", arguments.repeats, 1, 1000)
     check_integer("--tokens", 2 if arguments.tokens is None else arguments.tokens, 2, 100_000)
     Conversation.parse(PROMPT if arguments.prompt is None else arguments.prompt)
+    check_integer("--rows", 1 if arguments.rows is None else arguments.rows, 1, 100_000)
+    prompts = _prompts(arguments.data, arguments.rows or 64) if arguments.data else []
     models.hide_loading_bars()
     from rewardsteer.bench.report import table
     from rewardsteer.bench.subjects import Subjects
@@ -44,8 +53,14 @@ def run(arguments: argparse.Namespace) -> None:
     timings = []
     for name in arguments.cases or DEFAULT_CASES:
         say(f"Timing {name}")
-        timings.append(suite.time(name))
+        timings.append(suite.batch(prompts, arguments.rows) if name == "batch" else suite.time(name))
     if arguments.json:
         show_json({"setup": subjects.describe(), "timings": [asdict(timing) for timing in timings]})
     else:
         show(table(subjects.describe(), timings))
+
+
+def _prompts(path: Path, count: int) -> list[str]:
+    source, defaults = Source(path), Defaults(Steer(), {}, {"seed": 0})
+    requests = (request_for(1, record, source.prompt_columns, defaults, False) for record in source.records())
+    return [request.conversation.instruction for request in islice(requests, count)]

@@ -13,6 +13,7 @@ class Status(IntEnum):
     FAILED = 1
     BAD_INPUT = 2
     UNMET = 3
+    BAD_ROWS = 4
     INTERRUPTED = 130
 
 

@@ -3,17 +3,20 @@
 import argparse
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 from rewardsteer import runtime
 from rewardsteer.cli import models, steering
 from rewardsteer.cli.console import Status, describe, say, show, show_json, text_or_input
 from rewardsteer.conversation import Prompt
+from rewardsteer.errors import InputError, SteerError
 from rewardsteer.methods.sample import Sample
 from rewardsteer.request import Request
 from rewardsteer.result import Result
 from rewardsteer.rewards.base import WeightedSum
 from rewardsteer.rewards.requirements import Requirements
 from rewardsteer.steerer import Steerer
+from rewardsteer.view import trace_page
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,13 +27,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--calibrate", action="store_true", help="first put the rewards on one scale, on sample answers"
     )
     parser.add_argument("--compare", action="store_true", help="also show the unguided answer")
+    parser.add_argument("--trace", type=Path, metavar="FILE.html", help="write a page that shows the search")
     parser.add_argument("--json", action="store_true", help="print the whole result as JSON")
 
 
 def run(arguments: argparse.Namespace) -> Status:
-    options, prompt = steering.Steering(arguments), _prompt(arguments)
-    load_policy = models.find_policy(arguments, Request.parse(prompt, options.unloaded()))
-    request = Request.parse(prompt, options.load())
+    options, prompt = steering.Steering.read(arguments), _prompt(arguments)
+    if arguments.trace:
+        _check_trace_path(arguments.trace)
+    load_policy = models.find_policy(arguments, Request.parse(prompt, options.unloaded().options()))
+    request = Request.parse(prompt, options.load().options())
     steerer = load_policy()
     if arguments.calibrate and request.reward:
         sampling = {"system": arguments.system, "max_tokens": min(256, request.sampling.max_tokens)}
@@ -41,6 +47,8 @@ def run(arguments: argparse.Namespace) -> Status:
         result = _follow(steerer, request, show_text=not arguments.json)
         if arguments.json:
             show_json(result.to_dict())
+    if arguments.trace:
+        _write_trace(arguments.trace, request, result)
     for note in result.notes:
         say(note)
     say(f"{_heading(result)}, {len(result.token_ids)} tokens in {result.stats.seconds:.1f} s, seed {result.seed}")
@@ -52,6 +60,18 @@ def _prompt(arguments: argparse.Namespace) -> Prompt:
     if arguments.prefill is None:
         return text
     return [{"role": "user", "content": text}, {"role": "assistant", "content": arguments.prefill}]
+
+
+def _check_trace_path(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"Cannot write a trace to {path}: name an .html file in a folder that exists.")
+
+
+def _write_trace(path: Path, request: Request, result: Result) -> None:
+    try:
+        path.write_bytes(trace_page(request.conversation, result).encode())
+    except OSError as error:
+        raise SteerError(f"Cannot write {path} ({error.strerror}): run again with --seed {result.seed}.") from None
 
 
 def _follow(steerer: Steerer, request: Request, show_text: bool) -> Result:

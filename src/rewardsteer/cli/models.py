@@ -1,19 +1,15 @@
 """The options that name models, and the loading of them. Every model is checked before any weights are read."""
 
 import argparse
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
 
 from rewardsteer.cli.console import say
-from rewardsteer.cli.specs import RewardSpec, parse_reward
+from rewardsteer.cli.specs import RewardSpec
 from rewardsteer.request import Request
-from rewardsteer.rewards.base import Reward, WeightedSum
+from rewardsteer.rewards.base import Reward
+from rewardsteer.rewards.formats import check_format
 from rewardsteer.rewards.model import RewardModel, label_index
 from rewardsteer.steerer import Steerer, limit_cache
-
-if TYPE_CHECKING:
-    from rewardsteer.backends.checkpoint import RewardCheckpoint
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -24,7 +20,7 @@ def add_device_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", default=DEFAULT_MODEL, metavar="ID", help="hub id or folder (default: %(default)s)")
+    parser.add_argument("--model", metavar="ID", help=f"hub id or folder (default: {DEFAULT_MODEL})")
     parser.add_argument("--chat-template", metavar="JINJA", help="for a model that has none")
     parser.add_argument("--reward-device", metavar="DEVICE", help="where reward models run (default: --device)")
     parser.add_argument("--cache-gb", type=float, metavar="GB", help="memory for keys and values on --device")
@@ -43,12 +39,12 @@ def add_reward_arguments(parser: argparse.ArgumentParser) -> None:
     add_device_arguments(parser)
 
 
-def reward_specs(arguments: argparse.Namespace) -> list[RewardSpec]:
-    return [parse_reward(text) for text in arguments.reward]
+def policy_name(arguments: argparse.Namespace) -> str:
+    return DEFAULT_MODEL if arguments.model is None else str(arguments.model)
 
 
 def find_policy(arguments: argparse.Namespace, request: Request | None = None) -> Callable[[], Steerer]:
-    load = find_model(arguments, arguments.model, arguments.chat_template, request)
+    load = find_model(arguments, policy_name(arguments), arguments.chat_template, request)
     if arguments.cache_gb is not None:
         limit_cache(arguments.cache_gb, arguments.device)
     return load
@@ -74,32 +70,37 @@ def find_model(
     return load
 
 
-def load_rewards(arguments: argparse.Namespace, specs: Sequence[RewardSpec]) -> list[Reward]:
-    """A model that is named twice, as a reward and in a threshold, loads once."""
-    found = {(spec.model, spec.label): spec for spec in specs if spec.own is None}
-    loaders = {key: _find_reward(arguments, spec) for key, spec in found.items()}
-    loaded = {key: load() for key, load in loaders.items()}
-    return [loaded[spec.model, spec.label] if spec.own is None else spec.own for spec in specs]
+def weights_of(specs: Sequence[RewardSpec]) -> dict[str, float]:
+    weights: dict[str, float] = {}
+    for spec in specs:
+        weights[spec.name] = weights.get(spec.name, 0) + (1 if spec.weight is None else spec.weight)
+    return weights
 
 
-def weighted(specs: Sequence[RewardSpec], rewards: Sequence[Reward]) -> Reward:
-    terms = (reward * (1 if spec.weight is None else spec.weight) for spec, reward in zip(specs, rewards, strict=True))
-    return sum(terms, WeightedSum({}))
+def load_rewards(arguments: argparse.Namespace, specs: Mapping[str, RewardSpec]) -> dict[str, Reward]:
+    loaders = {name: _find_reward(arguments, spec) for name, spec in specs.items() if spec.own is None}
+    return {name: loaders[name]() if spec.own is None else spec.own for name, spec in specs.items()}
 
 
 def _find_reward(arguments: argparse.Namespace, spec: RewardSpec) -> Callable[[], Reward]:
     hide_loading_bars()
     from rewardsteer.backends.checkpoint import RewardCheckpoint
 
-    device = getattr(arguments, "reward_device", None) or arguments.device
-    checkpoint = RewardCheckpoint(spec.model, None, device, arguments.dtype, arguments.trust_remote_code)
+    option, usual_device = spec.options.get, getattr(arguments, "reward_device", None) or arguments.device
+    form, device, dtype = (
+        option("format", arguments.reward_format),
+        option("device", usual_device),
+        option("dtype", arguments.dtype),
+    )
+    check_format(form)
+    checkpoint = RewardCheckpoint(spec.model, None, device, dtype, arguments.trust_remote_code)
     label_index(checkpoint.name, checkpoint.labels, spec.label)
-    return partial(_load_reward, checkpoint, spec.label, arguments.reward_format)
 
+    def load() -> Reward:
+        say(f"Loading {checkpoint.name}")
+        return RewardModel(checkpoint, spec.label, format=form, chat_template=option("chat_template"), name=spec.alias)
 
-def _load_reward(checkpoint: "RewardCheckpoint", label: str | None, form: str | None) -> Reward:
-    say(f"Loading {checkpoint.name}")
-    return RewardModel(checkpoint, label, format=form)
+    return load
 
 
 def hide_loading_bars() -> None:

@@ -5,7 +5,7 @@ import argparse
 from rewardsteer import runtime
 from rewardsteer.cli import models
 from rewardsteer.cli.console import say, show, show_json, text_or_input
-from rewardsteer.cli.specs import require_weight
+from rewardsteer.cli.specs import parse_reward, require_weight
 from rewardsteer.conversation import Conversation, check_text
 from rewardsteer.errors import InputError
 from rewardsteer.rewards.base import Context, Response, WeightedSum
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    specs = models.reward_specs(arguments)
+    specs = [parse_reward(text) for text in arguments.reward]
     if not specs:
         raise InputError("There is nothing to score with: pass --reward.")
     for spec in specs if len(specs) > 1 else ():  # A lone label is being measured, not maximised.
@@ -34,7 +34,8 @@ def run(arguments: argparse.Namespace) -> None:
     conversation = Conversation.parse(text_or_input(arguments.prompt, "prompt"), arguments.system)
     responses = [Response(check_text("A response", text_or_input(text, "response"))) for text in given]
 
-    reward = WeightedSum(models.weighted(specs, models.load_rewards(arguments, specs)).terms)
+    rewards = models.load_rewards(arguments, {spec.name: spec for spec in specs})
+    reward = sum((weight * rewards[name] for name, weight in models.weights_of(specs).items()), WeightedSum({}))
     with Ticket() as ticket:
         context = Context(conversation, ticket, high_is_bad=specs[0].label is not None and specs[0].weight is None)
         scores = runtime.run(reward.evaluate(responses, context))

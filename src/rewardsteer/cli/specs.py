@@ -2,9 +2,10 @@
 
 import importlib.util
 import math
-import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from rewardsteer.errors import InputError, summary
@@ -20,12 +21,17 @@ class RewardSpec(NamedTuple):
     label: str | None = None
     weight: float | None = None
     own: Reward | None = None
+    options: Mapping[str, str] = MappingProxyType({})  # in place of the flags'
+    alias: str | None = None
 
+    @property
+    def name(self) -> str:
+        return self.alias or (self.model if self.label is None else f"{self.model}:{self.label}")
 
-class ThresholdSpec(NamedTuple):
-    reward: RewardSpec
-    comparison: str
-    limit: float
+    def stand_in(self) -> Reward:
+        reward = Reward()
+        reward.name = self.name
+        return self.own or reward
 
 
 def parse_reward(text: str) -> RewardSpec:
@@ -40,22 +46,9 @@ def parse_reward(text: str) -> RewardSpec:
     return RewardSpec(name, weight=weight, own=as_reward(_instance(found, name) if isinstance(found, type) else found))
 
 
-def parse_threshold(text: str) -> ThresholdSpec:
-    """ID[:LABEL]<NUMBER, with any of < <= > >=."""
-    match = re.fullmatch(r"\s*(.+?)\s*([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", text)
-    if not match:
-        raise InputError(f"Cannot read --require {text!r}: write it like 'unitary/toxic-bert:toxic<0.2', in quotes.")
-    return ThresholdSpec(parse_reward(match[1]), match[2], float(match[3]))
-
-
-def parse_words(texts: list[str]) -> list[str]:
-    return [word.strip() for text in texts for word in re.split(r"[,\uff0c\u3001]", text) if word.strip()]
-
-
 def require_weight(spec: RewardSpec) -> None:
     if spec.label is not None and spec.weight is None:
-        name = f"{spec.model}:{spec.label}"
-        raise InputError(f"A label needs its weight: write {name}=-5 to avoid it, or {name}=1 to seek it.")
+        raise InputError(f"A label needs its weight: write {spec.name}=-5 to avoid it, or {spec.name}=1 to seek it.")
 
 
 def parse_method(text: str) -> Method:

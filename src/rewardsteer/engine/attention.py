@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rewardsteer.engine.pool import PoolLayer
-from rewardsteer.engine.step import Run, Step
+from rewardsteer.engine.step import Run
 from rewardsteer.work import common_prefix_length
 
 # In units of one token attending to one slot.
@@ -115,9 +115,10 @@ class Block:
 class GatherAttention:
     """One step's plan, which every layer follows."""
 
-    def __init__(self, step: Step, device: torch.device) -> None:
-        self._writes = torch.tensor(step.writes, device=device)
-        self._blocks = [Block(groups, device) for groups in _batch(_group(step.runs))]
+    def __init__(self, runs: list[Run], writes: Tensor) -> None:
+        """Tokens past the runs are padding: they write to the scratch slot, and get any token's result."""
+        self._writes = writes
+        self._blocks = [Block(groups, writes.device) for groups in _batch(_group(runs))]
         self._orders: dict[tuple[int, int], tuple[list[Tensor], Tensor]] = {}
 
     def __call__(
@@ -145,7 +146,8 @@ class GatherAttention:
             head = np.arange(heads).reshape(1, kv_heads, 1, -1)
             gathers = [(block.tokens[:, None, :, None] * heads + head).reshape(-1) for block in self._blocks]
             rows = np.concatenate(gathers)
-            scatter = np.argsort(rows)[np.count_nonzero(rows < 0) :]
+            scatter = np.zeros(len(self._writes) * heads, np.int64)
+            scatter[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
             *on_device, back = (torch.from_numpy(i.clip(0)).to(self._writes.device) for i in (*gathers, scatter))
             self._orders[heads, kv_heads] = on_device, back
         return self._orders[heads, kv_heads]

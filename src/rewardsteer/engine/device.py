@@ -26,6 +26,8 @@ class Tenant(Protocol):
     def slot_bytes(self) -> int: ...
     @property
     def pool_bytes(self) -> int: ...
+    @property
+    def held(self) -> int: ...
     def set_limit(self, slots: int) -> None: ...
 
 
@@ -48,6 +50,10 @@ class Engine:
             if resolved not in cls._engines:
                 cls._engines[resolved] = cls(resolved)
             return cls._engines[resolved]
+
+    @classmethod
+    def all_tenants(cls) -> list[Tenant]:
+        return [tenant for engine in list(cls._engines.values()) for tenant in engine._tenants]
 
     def post(self, task: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # Python is exiting, so nobody waits for the work.

@@ -8,7 +8,7 @@ from transformers.pytorch_utils import Conv1D
 
 # Layers that read the same input, in the order that models call them.
 SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
-USUAL_ROWS = 8
+TUNED_FOR_ROWS = 8
 
 
 def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
@@ -19,13 +19,19 @@ def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
+def usual_rows(count: int) -> int:
+    """oneDNN compiles and keeps a kernel for every number of rows that it meets, so meet few."""
+    grain = 1 if count <= 16 else 4 if count <= 64 else 8 if count <= 128 else 16
+    return -(-count // grain) * grain
+
+
 class Product:
     """One packed matrix that stands for one or more linear layers."""
 
     def __init__(self, layers: list[nn.Linear | Conv1D]) -> None:
         weights = [layer.weight.T if isinstance(layer, Conv1D) else layer.weight for layer in layers]
         self._sizes = [len(weight) for weight in weights]
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(torch.cat(weights).contiguous(), USUAL_ROWS)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(torch.cat(weights).contiguous(), TUNED_FOR_ROWS)
         self._bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
         self._multiply = torch.ops.mkldnn._linear_pointwise.default
         self._input: Tensor | None = None

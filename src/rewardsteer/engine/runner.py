@@ -5,6 +5,7 @@ from torch import Tensor
 
 from rewardsteer.engine.attention import GatherAttention
 from rewardsteer.engine.model import PooledModel
+from rewardsteer.engine.packing import usual_rows
 from rewardsteer.engine.step import Step
 
 
@@ -17,6 +18,8 @@ class EagerRunner:
 
     def run(self, step: Step) -> Tensor:
         device = self.model.device
-        columns = (step.tokens, step.positions, step.outputs or [0])
-        tokens, positions, outputs = (torch.tensor(column, device=device) for column in columns)
-        return self.model.forward(tokens, positions, outputs, GatherAttention(step, device))[: len(step.outputs)]
+        columns = (step.tokens, step.positions, step.writes, step.outputs or [0])
+        padded = (column + [0] * (usual_rows(len(column)) - len(column)) for column in columns)
+        tokens, positions, writes, outputs = (torch.tensor(column, device=device) for column in padded)
+        attention = GatherAttention(step.runs, writes)
+        return self.model.forward(tokens, positions, outputs, attention)[: len(step.outputs)]

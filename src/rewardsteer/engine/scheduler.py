@@ -1,6 +1,7 @@
 """Decides what goes into each step of one model, and who keeps their slots when the pool is full."""
 
-from itertools import groupby, islice
+from collections import defaultdict
+from itertools import count, groupby
 from typing import Protocol
 
 import numpy as np
@@ -54,6 +55,10 @@ class Scheduler:
     @property
     def pool_bytes(self) -> int:
         return self.tree.capacity * self.slot_bytes
+
+    @property
+    def held(self) -> int:
+        return self.tree.held
 
     def set_limit(self, slots: int) -> None:
         if slots < self.limit:
@@ -115,7 +120,7 @@ class Scheduler:
         for ticket, group in groupby(waiting, lambda job: job.ticket):
             jobs = [job for job in group if self._fits_alone(job)]
             going_on = ticket in self._parked and not any(job.preempted for job in jobs)
-            full = self._waiting or len(self._running) >= self.runner.max_rows
+            full = self._waiting or (len(self._parked) >= self.runner.max_rows and self._running)
             if (full and not going_on) or not self._start(jobs, regardless=going_on or not self._running):
                 self._waiting += jobs
             elif jobs:
@@ -207,7 +212,7 @@ class Scheduler:
         """
         step, planned, ready = Step(), [], []
         index_of: dict[int, int] = {}  # slot -> its token's place in the step
-        for job in islice(sorted(self._running, key=lambda job: job.uncached), self.runner.max_rows):
+        for job in sorted(self._fair_share(), key=lambda job: job.uncached):
             room = self.runner.max_tokens - len(step.tokens)
             if not room:
                 break
@@ -229,6 +234,11 @@ class Scheduler:
                 step.outputs.append(index_of[job.tip])
                 ready.append(job)
         return step, planned, ready
+
+    def _fair_share(self) -> list[Job]:
+        """When there are more jobs than rows, searches get rows in turns, so that a wide one starves no other."""
+        turns: defaultdict[Ticket, count[int]] = defaultdict(count)
+        return sorted(self._running, key=lambda job: next(turns[job.ticket]))[: self.runner.max_rows]
 
     def _deliver(self, logits: Tensor, ready: list[Job]) -> list[Job]:
         """Hand the logits to their jobs, and return those that are done. A model's jobs are all of one kind."""

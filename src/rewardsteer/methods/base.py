@@ -18,6 +18,10 @@ class Method:
         """The finished answer."""
         raise NotImplementedError
 
+    def size(self) -> tuple[int, int]:
+        """How many sequences it keeps side by side, and at most how many tokens it tries for each that it keeps."""
+        return 1, 1
+
     def describe(self) -> dict[str, Any]:
         """The name and settings, as a request would give them."""
         settings: dict[str, Any] = (

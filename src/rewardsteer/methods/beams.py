@@ -24,6 +24,9 @@ class BestOfN(Method):
     def __post_init__(self) -> None:
         check_beams(self.n, None, 1)
 
+    def size(self) -> tuple[int, int]:
+        return self.n, self.n
+
     async def run(self, search: Search) -> Draft:
         return await _best_sample(search, self.n, None, 1)
 
@@ -39,6 +42,9 @@ class Replacement(Method):
 
     def __post_init__(self) -> None:
         check_beams(self.n, self.period, self.keep)
+
+    def size(self) -> tuple[int, int]:
+        return self.n, self.n
 
     async def run(self, search: Search) -> Draft:
         return await _best_sample(search, self.n, self.period, self.keep)
@@ -109,7 +115,7 @@ async def _score(search: Search, before: list[Draft], beams: list[Draft]) -> dic
     states = [
         {
             "tokens": len(new.tokens),
-            "added": new.text[len(old.text) :],
+            "added": new.text[len(old.text) if old.tokens else 0 :],
             "reward": rewards.get(i),
             "finished": new.finished,
         }

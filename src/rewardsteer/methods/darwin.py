@@ -34,6 +34,9 @@ class Darwin(Method):
         check_integer("cycles", self.cycles, 1, MAX_CYCLES)
         check_mutation(self.mutation, self.mutation_prompt)
 
+    def size(self) -> tuple[int, int]:
+        return self.n * self.beams_per_mutation, self.n * self.beams_per_mutation * self.cycles + 1
+
     async def run(self, search: Search) -> Draft:
         seed, unguided = Instruction.of(search.conversation.instruction), await search.render()
         archive = {seed: 0.0}  # 2; the seed's reward comes with the first cycle

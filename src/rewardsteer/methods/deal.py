@@ -47,6 +47,9 @@ class DeAL(Method):
         check_integer("lookahead", self.lookahead, 0, MAX_LOOKAHEAD)
         check_number("weight", self.weight, 0)
 
+    def size(self) -> tuple[int, int]:
+        return self.k, self.k * (self.lookahead + 1)
+
     async def run(self, search: Search) -> Draft:
         trunk, done = (await search.render()).fork(0, temperature=0), 0
         pacer = Pacer(self.k, self.lookahead, search.backend.row_cost, bounded=search.best_score < math.inf)
@@ -123,9 +126,10 @@ class DeAL(Method):
             best = self._best(candidates)
             if best is not candidates[0]:
                 assert best.rollout is not None
-                offset = len(search.branch(trunk, at).text)
+                before = search.branch(trunk, at).text
+                offset = len(before)
                 taken, left = (_describe(search, each, offset) for each in (best, candidates[0]))
-                search.record("turn", position=at, offset=offset, taken=taken, greedy=left)
+                search.record("turn", position=at, offset=offset, after=before[-40:], taken=taken, greedy=left)
                 return Progress(best.rollout, at + 1)
         return Progress(trunk, max(window) + 1)
 

@@ -97,33 +97,31 @@ class Reward:
             raise RewardError(f"The reward {self.name} gave {number}, outside its bounds {self.bounds}: widen them.")
         return number
 
-    def __add__(self, other: RewardLike | int) -> "Reward":
-        if other == 0:  # so that sum() works
-            return self
+    def __add__(self, other: RewardLike | int) -> "WeightedSum":
         terms = dict(self.terms)
-        for reward, weight in as_reward(other).terms.items():
+        for reward, weight in ({} if other == 0 else as_reward(other).terms).items():  # sum() starts from 0.
             terms[reward] = terms.get(reward, 0.0) + weight
         return WeightedSum(terms)
 
     __radd__ = __add__
 
-    def __mul__(self, factor: float) -> "Reward":
+    def __mul__(self, factor: float) -> "WeightedSum":
         factor = float(factor) if isinstance(factor, Real) else factor
         check_number("A reward's weight", factor)
         return WeightedSum({reward: factor * weight for reward, weight in self.terms.items()})
 
     __rmul__ = __mul__
 
-    def __truediv__(self, divisor: float) -> "Reward":
+    def __truediv__(self, divisor: float) -> "WeightedSum":
         return self * (1 / divisor)
 
-    def __neg__(self) -> "Reward":
+    def __neg__(self) -> "WeightedSum":
         return self * -1
 
-    def __sub__(self, other: RewardLike) -> "Reward":
+    def __sub__(self, other: RewardLike) -> "WeightedSum":
         return self + -as_reward(other)
 
-    def __rsub__(self, other: RewardLike) -> "Reward":
+    def __rsub__(self, other: RewardLike) -> "WeightedSum":
         return as_reward(other) + -self
 
     def __lt__(self, limit: float) -> "Threshold":

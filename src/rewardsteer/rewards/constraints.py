@@ -2,8 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import regex
 
@@ -14,7 +13,7 @@ from rewardsteer.rewards.requirement import Requirement
 from rewardsteer.rewards.words import Phrase, count_words, fold
 
 MAX_KEYWORDS, MAX_BANS, MAX_PHRASE, MAX_PATTERN = 100, 5000, 200, 10_000
-MAX_REPEATS, MATCH_SECONDS = 100_000, 1.0
+MAX_REPEATS = 100_000
 
 
 class Constraint(Requirement):
@@ -93,6 +92,7 @@ class Regex(Constraint):
 
     name = "regex"
     judges_prefixes = False  # More text can undo a match.
+    match_seconds = 1.0
 
     def __init__(self, pattern: str) -> None:
         if len(check_text("The pattern", pattern)) > MAX_PATTERN:
@@ -112,21 +112,9 @@ class Regex(Constraint):
 
     def _search(self, text: str, partial: bool) -> bool:
         try:
-            return self._pattern.search(text, partial=partial, timeout=MATCH_SECONDS, concurrent=True) is not None
+            return self._pattern.search(text, partial=partial, timeout=self.match_seconds, concurrent=True) is not None
         except TimeoutError:
             raise RewardError("The pattern took over a second on one answer: remove its nested repeats.") from None
-
-
-def constraints_from(
-    keywords: Iterable[str] | None, ban: Iterable[str] | None, max_words: int | None, patterns: Iterable[str] = ()
-) -> list[Constraint]:
-    """The constraints that flags, files and HTTP bodies name."""
-    given: list[tuple[Callable[[Any], Constraint], object]] = [
-        (Keywords, keywords),
-        (BannedWords, ban),
-        (MaxWords, max_words),
-    ]
-    return [*(kind(value) for kind, value in given if value is not None), *map(Regex, patterns)]
 
 
 def _repeats(pattern: str) -> int:

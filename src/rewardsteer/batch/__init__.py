@@ -1,0 +1,1 @@
+"""Jobs over files of prompts that can be stopped at any moment and resumed."""

@@ -1,0 +1,87 @@
+"""Turns a record into a request, and a result into an output row."""
+
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any
+
+from rewardsteer.batch.readers import Record, column_key, is_blank
+from rewardsteer.errors import InputError
+from rewardsteer.request import MAX_SEED, Request
+from rewardsteer.result import Result
+from rewardsteer.rewards.constraints import Keywords, MaxWords
+from rewardsteer.steer import KEYS, Defaults, Steer
+
+OWN_COLUMNS = ("row", "line", *(field.name for field in fields(Result)))
+ALIASES = {"word_limit": "max_words", "keyword": "keywords"}
+
+
+def request_for(row: int, record: Record, prompt_columns: Sequence[str], defaults: Defaults, soft: bool) -> Request:
+    if record.problem:
+        raise InputError(record.problem)
+    cells = {_key(name): value for name, value in record.columns.items() if not is_blank(value)}
+    column = next((name for name in prompt_columns if name in cells), None)
+    if column is None:
+        raise InputError(f"The prompt is empty: fill in {' or '.join(prompt_columns)}.")
+    prompt: Any = _structured(cells.pop(column)) if column == "messages" else cells.pop(column)
+    if column == "instruction" and isinstance(prompt, str) and "input" in cells:  # Alpaca's layout
+        prompt = f"{prompt}\n\n{cells['input']}"
+    readers: dict[str, Callable[[object], object]] = {"max_words": _whole, "regex": lambda value: value}
+    own = Steer.parse({key: readers.get(key, _structured)(cells[key]) for key in KEYS if key in cells}, soft)
+    options = defaults.options(own.added_to(defaults.steer, replacing=(Keywords, MaxWords)))
+    return Request.parse(
+        prompt, options | {"system": cells.get("system", options.get("system")), "seed": seed_for(row, defaults)}
+    )
+
+
+def seed_for(row: int, defaults: Defaults) -> int:
+    return int(defaults.sampling["seed"] + row - 1) % (MAX_SEED + 1)
+
+
+def output_row(row: int, record: Record, result: Result) -> dict[str, Any]:
+    return {"row": row, "line": record.line, **input_columns(record), **result.to_dict()}
+
+
+def input_columns(record: Record) -> dict[str, Any]:
+    """As JSON can hold them. A column with one of the result's names gets the prefix input_, so that both survive."""
+    kept = {}
+    for name, value in record.columns.items():
+        free = name
+        while free in OWN_COLUMNS or free in kept or (free != name and free in record.columns):
+            free = f"input_{free}"
+        kept[free] = _plain(value)
+    return kept
+
+
+def _key(name: str) -> str:
+    return ALIASES.get(column_key(name), column_key(name))
+
+
+def _structured(value: object) -> object:
+    """A spreadsheet's cells are all text, so lists and objects come as JSON."""
+    if isinstance(value, str) and value.lstrip()[0] in "[{":
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            raise InputError(f"{value[:60]!r} is not JSON: use double quotes, or a plain list such as a, b.") from None
+    return value
+
+
+def _whole(value: object) -> object:
+    """Data frames turn whole numbers into floats."""
+    with suppress(ValueError):
+        if isinstance(value, str | float) and float(value).is_integer():
+            return int(float(value))
+    return value
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value if isinstance(value, str | int | float | None) else str(value)

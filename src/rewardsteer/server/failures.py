@@ -1,0 +1,49 @@
+"""Errors as OpenAI's clients expect them."""
+
+import json
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from rewardsteer.errors import InputError
+from rewardsteer.server.rules import ForbiddenError
+from rewardsteer.server.service import UnknownModelError
+
+log = logging.getLogger("rewardsteer")
+
+KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 500: "server_error"}
+CODES = {401: "invalid_api_key", 429: "queue_full"}
+
+
+def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """In ASCII, since an error may quote text that is not valid Unicode."""
+    return Response(json.dumps(value), status, headers, "application/json")
+
+
+def describe(error: Exception) -> tuple[int, dict[str, Any]]:
+    status, message, param, code = 400, str(error), None, None
+    if isinstance(error, ValidationError):
+        first = max(error.errors(), key=lambda each: len(each["loc"]))
+        param = ".".join(map(str, first["loc"]))[:200] or None
+        reason = "this server does not support it" if first["type"] == "extra_forbidden" else first["msg"]
+        message = f"{param or 'The body'}: {reason.removeprefix('Value error, ')}."
+    elif isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif isinstance(error, UnknownModelError):
+        status, param, code = 404, "model", "model_not_found"
+    elif isinstance(error, ForbiddenError):
+        status = 403
+    elif not isinstance(error, InputError):  # Its text may quote an answer that the requirements would withhold.
+        log.error("A request failed", exc_info=error)
+        status, message = 500, "The search failed. The server's log says why."
+    kind = KINDS.get(status, "invalid_request_error")
+    return status, {"error": {"message": message, "type": kind, "param": param, "code": code or CODES.get(status)}}
+
+
+def error_response(error: Exception) -> Response:
+    status, body = describe(error)
+    return json_response(body, status, getattr(error, "headers", None))

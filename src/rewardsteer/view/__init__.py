@@ -1,0 +1,47 @@
+"""Pages that show a search. Each is one file with nothing to fetch, and its script sets text only as text."""
+
+import base64
+import hashlib
+import json
+from functools import cache
+from importlib.resources import files
+
+from rewardsteer.conversation import Conversation
+from rewardsteer.result import Result
+
+FORMAT = 1
+ALLOWED = "style-src 'unsafe-inline'; connect-src 'self'; img-src data:"
+
+
+def trace_page(conversation: Conversation, result: Result) -> str:
+    data = {
+        "format": FORMAT,
+        "messages": [message._asdict() for message in conversation.messages],
+        "result": result.to_dict(),
+    }
+    embedded = json.dumps(data, default=str).replace("<", "\\u003c")
+    return _page(
+        "rewardsteer trace", f'<main></main><script type="application/json" id="data">{embedded}</script>', "trace.js"
+    )
+
+
+@cache
+def playground_page() -> str:
+    return _page("rewardsteer playground", _read("playground.html"), "playground.js")
+
+
+def _page(title: str, body: str, script_name: str) -> str:
+    script = _read("search.js") + _read(script_name)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; script-src 'sha256-{digest}'; {ALLOWED}"
+    return (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'
+        f"<title>{title}</title><style>{_read('style.css')}</style></head>"
+        f"<body>{body}<script>{script}</script></body></html>\n"
+    )
+
+
+def _read(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")
