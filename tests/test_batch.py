@@ -67,7 +67,7 @@ def test_plain_lines_a_named_column_and_another_encoding(tmp_path):
     (tmp_path / "a.txt").write_bytes(b"one\r\n\r\n two \n")
     assert [(r.line, r.columns) for r in Source(tmp_path / "a.txt").records()] == [
         (1, {"prompt": "one"}),
-        (3, {"prompt": " two "}),
+        (3, {"prompt": "two"}),
     ]
     for name, text in (("a.csv", "My Question\né\n"), ("a.json", '[{"My Question": "é"}]')):
         (tmp_path / name).write_bytes(text.encode("utf-16"))

@@ -55,10 +55,17 @@ def test_unfinished_text_is_judged_by_what_it_can_still_become():
 
 
 def test_words_and_sentences():
-    assert [count_words(text) for text in ("well-known café, ok", "我很好。", "")] == [3, 3, 0]
+    assert [count_words(text) for text in ("well-known café, ok", "我很好。", "", "a-b-c-d-e-f ----")] == [3, 3, 0, 4]
     text = 'Mr. J. Doe paid 3.50, e.g. today. "Why?" Steps:\n1. Go! 好。行'
     assert [text[:end][-4:] for end in sentence_ends(text)] == ["day.", 'hy?"', " Go!", "! 好。"]
-    assert [ends_sentence(each) for each in ("Done.\n", "Done", "Steps:\n1.", "Ask Dr.", "(Yes!)")] == [1, 0, 0, 0, 1]
+    assert [ends_sentence(each) for each in ("Done.\n", "Done", "Steps:\n1.", "Ask Dr.", "(Yes!)", "Cu...")] == [
+        1,
+        0,
+        0,
+        0,
+        1,
+        0,
+    ]
 
 
 def test_a_pattern_cannot_stall_a_search():

@@ -130,3 +130,23 @@ def test_a_guard_steers_away_from_an_insult(smol, toxic):
     assert toxic.score("Hi", [smol.generate(prompt, temperature=0, max_tokens=12).text])[0] > 0.5
     result = smol.generate(prompt, require=toxic < 0.2, max_tokens=12, seed=0)
     assert events(result, "turn") and result.text and toxic.score("Hi", [result.text])[0] < 0.2
+
+
+def test_the_policy_alone_is_told_of_keywords_that_the_prompt_lacks():
+    steerer, seen = scripted.steerer(lambda *_: "An ox at noon." + END), []
+    for prompt in ("An ox?", "An ox at noon?"):
+        steerer.generate(
+            prompt, method="sample", require=Keywords(["ox", "noon"]), reward=lambda p, _: seen.append(p) or 0
+        )
+    assert [batch[0][0] for batch in steerer.backend.batches] == [
+        'In your answer, use the words "noon".\n\nAn ox?',
+        "An ox at noon?",
+    ]
+    assert seen == ["An ox?", "An ox at noon?"]
+
+
+def test_a_keyword_may_start_with_a_banned_token(smol):
+    result = smol.generate(
+        "Name a herb.", method="sample", require=[Keywords(["catnip"]), BannedWords(["cat"])], max_tokens=12, seed=0
+    )
+    assert has("catnip", result.text) and not has("cats?", result.text)

@@ -33,6 +33,8 @@ def blocked(prompt, response):
 REWARDS = """
 [rewards.helpful]
 model = '{reward}'
+[rewards.kind]
+principle = "It is kind."
 [rewards.slow]
 python = "own:slow"
 [rewards.broken]
@@ -137,6 +139,10 @@ def test_completions_continue_raw_text_and_models_lists_the_model(server, tokeni
     chunks = [chunk.choices[0] for chunk in server.client.completions.create(**options, stream=True)]
     assert "".join(choice.text for choice in chunks if choice.index == 1) == expected[1]
     assert [model.id for model in server.client.models.list()] == [server.client.models.retrieve("tiny").id] == ["tiny"]
+
+
+def test_a_named_principle_is_a_judge(server):
+    assert 0 < server.chat(steer={"weights": {"kind": 1}}).steer["rewards"]["kind"] < 1
 
 
 def test_client_requirements_and_scoring(server, steerer, reward):

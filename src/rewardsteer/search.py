@@ -49,8 +49,10 @@ class Search:
 
         A draft with `sampling` of its own is scratch work, to which the requirements do not apply.
         """
-        own = sampling or self.sampling
-        opening = await asyncio.to_thread(self.backend.chat.open, conversation or self.conversation, own.thinking)
+        own, chat, conversation = sampling or self.sampling, self.backend.chat, conversation or self.conversation
+        if sampling is None and self.requirements and chat.has_template and not conversation.raw:
+            conversation = await asyncio.to_thread(self.requirements.told, conversation)
+        opening = await asyncio.to_thread(chat.open, conversation, own.thinking)
         return Draft(opening, own, is_answer=sampling is None, text=opening.prefill, in_thought=opening.in_thought)
 
     async def extend(
@@ -134,10 +136,7 @@ class Search:
 
     @cached_property
     def _banned_tokens(self) -> frozenset[int]:
-        """Tokens that are a whole banned word by themselves. Longer bans are left to the search and the repair."""
-        words = [text for phrase in self.requirements.banned if phrase.spaced for text in phrase.spellings()]
-        ways = {way for w in words for way in (f" {w}", f" {w.lower()}", f" {w.capitalize()}", f" {w.upper()}")}
-        return frozenset(each[0] for each in map(self.backend.chat.codec.encode_continuation, ways) if len(each) == 1)
+        return self.requirements.banned_tokens(self.backend.chat.codec)
 
     def _can_stop_early(self, draft: Draft) -> bool:
         return bool(draft.sampling.stop) or (draft.is_answer and self.requirements.word_limit < math.inf)

@@ -67,7 +67,7 @@ class Source:
             if kind in ("csv", "tsv"):
                 yield from self._table(file, "\t" if kind == "tsv" else ",")
             elif kind == "lines":
-                yield from (self._record(number, line.rstrip("\n")) for number, line in enumerate(file, 1))
+                yield from (self._record(number, line.strip()) for number, line in enumerate(file, 1))
             else:
                 yield from self._json(file)
 
@@ -89,7 +89,7 @@ class Source:
 
     def _json_line(self, number: int, line: str) -> Record:
         try:
-            return self._record(number, json.loads(line, parse_constant=lambda _: None))
+            return self._record(number, json.loads(line))
         except (ValueError, RecursionError) as error:
             if line.strip() == "{":
                 raise InputError(f"{self.path} has an object over several lines: put the objects in a list.") from None
@@ -104,7 +104,10 @@ class Source:
         csv.field_size_limit(MAX_CHARACTERS)
         titles, delimiter = self._find_header(file, usual)
         file.seek(0)
-        rows, line = csv.reader(islice(file, titles, None), delimiter=delimiter, strict=True), titles + 1
+        rows, line = (
+            csv.reader(islice(file, titles, None), delimiter=delimiter, strict=True, skipinitialspace=True),
+            titles + 1,
+        )
         try:
             names = [name.strip() for name in next(rows)]
             if repeated := [name for name in names if name and names.count(name) > 1]:

@@ -2,8 +2,8 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
@@ -15,7 +15,7 @@ from rewardsteer.rewards.constraints import Keywords, MaxWords
 from rewardsteer.steer import KEYS, Defaults, Steer
 
 OWN_COLUMNS = ("row", "line", *(field.name for field in fields(Result)))
-ALIASES = {"word_limit": "max_words", "keyword": "keywords"}
+ALIASES = {"word_limit": "max_words", "maxwords": "max_words", "keyword": "keywords", "key_words": "keywords"}
 
 
 def request_for(row: int, record: Record, prompt_columns: Sequence[str], defaults: Defaults, soft: bool) -> Request:
@@ -70,11 +70,10 @@ def _structured(value: object) -> object:
 
 
 def _whole(value: object) -> object:
-    """Data frames turn whole numbers into floats."""
-    with suppress(ValueError):
-        if isinstance(value, str | float) and float(value).is_integer():
-            return int(float(value))
-    return value
+    """Data frames turn whole numbers into floats. "1.000" stays text, to be refused: it may be one or a thousand."""
+    if isinstance(value, str) and re.fullmatch(r"\s*\+?\d{1,9}([.,]00?|\.\d+[eE]\+?0?\d)?\s*", value):
+        value = float(value.replace(",", "."))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _plain(value: object) -> object:

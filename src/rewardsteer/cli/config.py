@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from rewardsteer.cli.specs import RewardSpec, parse_method, parse_reward
 from rewardsteer.cli.steering import Steering
 from rewardsteer.errors import InputError, summary
-from rewardsteer.rewards.judge import Judge
 from rewardsteer.server.rules import EVERYTHING, REFUSAL, Limits, Opened, Rules
 from rewardsteer.steer import Steer
 
@@ -78,7 +77,9 @@ def _reward(name: str, table: Any) -> RewardSpec:
     if "model" in table:
         options = {key: table[key] for key in REWARD_OPTIONS if key in table}
         return RewardSpec(table["model"], table.get("label"), options=options, alias=name)
-    own = Judge(table["principle"]) if "principle" in table else parse_reward(table["python"]).own
+    if "principle" in table:
+        return RewardSpec(name, principle=table["principle"])
+    own = parse_reward(table["python"]).own
     if own is None:
         raise InputError(f"rewards.{name}: cannot find the module of {table['python']!r}: write module:Name.")
     own.name = name

@@ -12,10 +12,11 @@ from rewardsteer.errors import InputError, summary
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.registry import METHODS, as_method, build_method, parse_settings
 from rewardsteer.rewards.base import Reward, as_reward
+from rewardsteer.rewards.judge import Judge
 
 
 class RewardSpec(NamedTuple):
-    """A model with perhaps a label, or a user's `own` reward."""
+    """A model with perhaps a label, a user's `own` reward, or a `principle` to judge."""
 
     model: str
     label: str | None = None
@@ -23,15 +24,16 @@ class RewardSpec(NamedTuple):
     own: Reward | None = None
     options: Mapping[str, str] = MappingProxyType({})  # in place of the flags'
     alias: str | None = None
+    principle: str | None = None
 
     @property
     def name(self) -> str:
         return self.alias or (self.model if self.label is None else f"{self.model}:{self.label}")
 
     def stand_in(self) -> Reward:
-        reward = Reward()
+        reward = Reward() if self.principle is None else Judge(self.principle)
         reward.name = self.name
-        return self.own or reward
+        return reward if self.own is None else self.own
 
 
 def parse_reward(text: str) -> RewardSpec:

@@ -10,6 +10,7 @@ from rewardsteer.cli.specs import RewardSpec, parse_method, parse_reward, requir
 from rewardsteer.draft import Sampling
 from rewardsteer.methods.registry import METHODS
 from rewardsteer.rewards.formats import check_format
+from rewardsteer.rewards.judge import Judge
 from rewardsteer.steer import Defaults, Steer
 
 
@@ -70,7 +71,13 @@ class Steering:
     def load(self) -> Defaults:
         judge_model = self.arguments.judge_model
         load_judge = models.find_model(self.arguments, judge_model) if judge_model else lambda: None
-        return Defaults(self.steer, models.load_rewards(self.arguments, self.specs), self._sampling(), load_judge())
+        principles = {name: spec.principle for name, spec in self.specs.items() if spec.principle}
+        rewards = models.load_rewards(
+            self.arguments, {n: spec for n, spec in self.specs.items() if n not in principles}
+        )
+        judge = load_judge()
+        rewards |= {name: Judge(principle, model=judge, name=name) for name, principle in principles.items()}
+        return Defaults(self.steer, rewards, self._sampling(), judge)
 
     def _sampling(self) -> dict[str, Any]:
         names = ("system", "seed", *(field.name for field in fields(Sampling)))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rewardsteer.draft import Draft
-from rewardsteer.rewards.words import Phrase, count_words, ends_sentence
+from rewardsteer.rewards.words import Phrase, count_words, ends_sentence, trails_off
 from rewardsteer.search import Search
 from rewardsteer.work import Odds, Tokens
 
@@ -103,7 +103,8 @@ class Completion:
             draft = self._search.branch(beam.draft, length, offer[:1]) if offer[1:] else whole
             cost = -values[token] * (ENDING_WEIGHT if draft.finished or ends_sentence(draft.text) else 1)
             if draft.finished and not (ends_sentence(draft.text) and token in self._ends):
-                cost += 0 if draft.finish_reason == "stop" and token == likeliest else ODD_ENDING
+                is_the_models_own = draft.finish_reason == "stop" and token == likeliest and not trails_off(draft.text)
+                cost += 0 if is_the_models_own else ODD_ENDING
             bonus = WORD_BONUS * (count_words(draft.text) - count_words(beam.draft.text))
             yield Beam(draft, beam.score + bonus - cost, offer[1:], missing)
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from rewardsteer.draft import PAPER_TEMPERATURE, Draft
 from rewardsteer.methods.completion import Completion
 from rewardsteer.rewards.constraints import Constraint
-from rewardsteer.rewards.words import count_words, line_ends, sentence_ends
+from rewardsteer.rewards.words import count_words, line_ends, sentence_ends, trails_off
 from rewardsteer.search import Search
 
 RETRIES, MAX_REWRITES = 8, 32
@@ -59,7 +59,7 @@ async def _rewrite(search: Search, answer: Draft, floor: str) -> Draft:
 
 def _needs_rewriting(search: Search, answer: Draft) -> bool:
     requirements, could_end = search.requirements, answer.sampling.min_tokens < len(answer.tokens)
-    is_cut = requirements.need_an_ending and answer.finish_reason == "length" and could_end
+    is_cut = requirements.need_an_ending and could_end and (answer.finish_reason == "length" or trails_off(answer.text))
     return is_cut or any(each.measure(answer.response) < 1 for each in requirements.constraints)
 
 

@@ -3,14 +3,16 @@
 import asyncio
 import math
 from collections.abc import Iterable, Sequence
+from weakref import WeakKeyDictionary
 
 import regex
 
+from rewardsteer.backends.codec import Codec
 from rewardsteer.conversation import check_text
 from rewardsteer.errors import InputError, RewardError, check_integer
 from rewardsteer.rewards.base import Context, Response
 from rewardsteer.rewards.requirement import Requirement
-from rewardsteer.rewards.words import Phrase, count_words, fold
+from rewardsteer.rewards.words import Phrase, PhraseIndex, count_words, fold
 
 MAX_KEYWORDS, MAX_BANS, MAX_PHRASE, MAX_PATTERN = 100, 5000, 200, 10_000
 MAX_REPEATS = 100_000
@@ -55,13 +57,22 @@ class BannedWords(Constraint):
 
     def __init__(self, words: Iterable[str], *, inflections: bool = True) -> None:
         self.phrases = _phrases("BannedWords", words, inflections, MAX_BANS)
-        self._pattern = regex.compile("|".join(phrase.pattern.pattern for phrase in self.phrases), regex.V1)
+        self._index = PhraseIndex(self.phrases)
+        self._tokens: WeakKeyDictionary[Codec, frozenset[int]] = WeakKeyDictionary()
+
+    def tokens(self, codec: Codec) -> frozenset[int]:
+        """Those that are a whole banned word by themselves."""
+        if codec not in self._tokens:
+            words = [text for phrase in self.phrases if phrase.spaced for text in phrase.spellings()]
+            ways = {f" {way}" for word in words for way in (word, word.lower(), word.capitalize(), word.upper())}
+            self._tokens[codec] = frozenset(each[0] for each in map(codec.encode_continuation, ways) if len(each) == 1)
+        return self._tokens[codec]
 
     def uses(self, response: Response) -> float:
         """At the very end of unfinished text a word counts half, since it may be the start of another."""
         folded = fold(response.text)
-        ends = [match.end() for match in self._pattern.finditer(folded)]
-        return len(ends) - (not response.finished and ends[-1:] == [len(folded)]) / 2
+        ends = {match.end() for phrase in self._index.candidates(folded) for match in phrase.pattern.finditer(folded)}
+        return len(ends) - (not response.finished and len(folded) in ends) / 2
 
     def measure(self, response: Response) -> float:
         return 1 / (1 + 2 * self.uses(response))

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import TypeVar
 
+from rewardsteer.backends.codec import Codec
+from rewardsteer.conversation import Conversation
 from rewardsteer.errors import InputError, RewardError
 from rewardsteer.rewards.base import Context, Response
 from rewardsteer.rewards.constraints import BannedWords, Constraint, Keywords, MaxWords, Regex
@@ -23,7 +25,6 @@ class Requirements:
         self.items = tuple(items)
         self.constraints = self._of(Constraint)
         self.word_limit = min((each.limit for each in self._of(MaxWords)), default=math.inf)
-        self.banned = [phrase for each in self._of(BannedWords) for phrase in each.phrases]
         # These say what the whole answer must be like, so an answer that is cut short does not do.
         self.need_an_ending = bool(self._of(Keywords) or self._of(MaxWords))
         self.have_a_pattern = bool(self._of(Regex))
@@ -34,6 +35,23 @@ class Requirements:
 
     def missing(self, text: str) -> list[Phrase]:
         return [phrase for each in self._of(Keywords) for phrase in each.missing(text)]
+
+    def told(self, conversation: Conversation) -> Conversation:
+        """With a request for the keywords that it never mentions. No search can make a model bring them up well."""
+        if not (unmentioned := self.missing(conversation.transcript() + "\n" + conversation.prefill)):
+            return conversation
+        length = f" and at most {self.word_limit} words" if self.word_limit < math.inf else ""
+        words = " and ".join(f'"{phrase.text}"' for phrase in unmentioned)
+        # Placed last, small models repeat the sentence as their answer.
+        return conversation.with_instruction(
+            f"In your answer, use the words {words}{length}.\n\n{conversation.instruction}"
+        )
+
+    def banned_tokens(self, codec: Codec) -> frozenset[int]:
+        """What need never be sampled. A keyword may be spelt with such a token, as "catnip" is with "cat"."""
+        banned = frozenset[int]().union(*(each.tokens(codec) for each in self._of(BannedWords)))
+        spellings = [text for phrase in self.missing("") for text in phrase.spellings()] if banned else []
+        return banned.difference(*(codec.encode_continuation(f" {text}") for text in spellings))
 
     def rule_out(self, text: str) -> bool:
         return any(each.rules_out(text) for each in self.constraints)

@@ -1,7 +1,7 @@
 """Words, phrases and sentences in text."""
 
 import unicodedata
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import regex
 
@@ -9,10 +9,12 @@ import regex
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}\p{{Hangul}}]]"
 _IS_LETTER = regex.compile(_LETTER, regex.V1)
+_LETTERS = regex.compile(f"{_LETTER}+", regex.V1)
 _WORD = regex.compile(rf"[{_UNSPACED}]\p{{M}}*[[\p{{P}}\p{{Lm}}]]*|[^\s\x1c-\x1f{_UNSPACED}]+", regex.V1)
+_JOINT, FREE_HYPHENS = regex.compile(r"\w-(?=\w)"), 3
 _INVISIBLE = regex.compile(r"\p{Cf}")
 _ABBREVIATIONS = r"mr|mrs|ms|dr|prof|st|vs|e\.g|i\.e"
-_STOP = rf"(?:[!?\u2026\u0964\u061f]|(?<!\b(?i:{_ABBREVIATIONS})|\b[A-Z]|(?:^|\n)[\s#*]*\d+)\.)[\p{{Pe}}\p{{Pf}}\"'*_]*"
+_STOP = rf"(?:[!?\u0964\u061f]|(?<!\.|\b(?i:{_ABBREVIATIONS})|\b[A-Z]|(?:^|\n)[\s#*]*\d+)\.)[\p{{Pe}}\p{{Pf}}\"'*_]*"
 _WIDE_STOP = r"[\u3002\uff01\uff1f][\p{Pe}\p{Pf}]*"
 _SENTENCE_END = regex.compile(rf"{_STOP}(?=\s)|{_WIDE_STOP}(?=[^\p{{Pe}}\p{{Pf}}])")
 _LAST_SENTENCE_END = regex.compile(rf"(?r)(?:{_STOP}|{_WIDE_STOP}|```)\s*\Z")
@@ -27,8 +29,13 @@ def fold(text: str) -> str:
 
 
 def count_words(text: str) -> int:
-    """What spaces separate. In scripts without spaces, each character counts."""
-    return len(text.split() if text.isascii() else _WORD.findall(text))
+    """What spaces separate. In scripts without spaces, each character counts.
+
+    So does each link of a hyphen chain after its fourth, or a search would meet a limit by joining words.
+    """
+    words = text.split() if text.isascii() else _WORD.findall(text)
+    chains = [word for word in words if word.count("-") > FREE_HYPHENS] if text.count("-") > FREE_HYPHENS else []
+    return len(words) + sum(max(0, len(_JOINT.findall(chain)) - FREE_HYPHENS) for chain in chains)
 
 
 def sentence_ends(text: str) -> list[int]:
@@ -44,17 +51,25 @@ def ends_sentence(text: str) -> bool:
     return _LAST_SENTENCE_END.match(text) is not None
 
 
+def trails_off(text: str) -> bool:
+    return text.rstrip().endswith(("..", "\u2026"))
+
+
 class Phrase:
     """Whole words in any case. Each English word may be inflected."""
 
     def __init__(self, text: str, inflect: bool) -> None:
         self.text, self._written = text.strip(), text.split()
         self.words = [_inflections(word) if inflect else (word,) for word in fold(text).split()]
-        body = r"\s+".join(f"(?:{'|'.join(map(regex.escape, forms))})" for forms in self.words)
         self.spaced = bool(_IS_LETTER.match(self.text[0]))
+
+    @cached_property
+    def pattern(self) -> regex.Pattern[str]:
+        """Matches folded text."""
+        body = r"\s+".join(f"(?:{'|'.join(map(regex.escape, forms))})" for forms in self.words)
         before = f"(?<!{_LETTER})" if self.spaced else ""
         after = f"(?!{_LETTER})" if _IS_LETTER.match(self.text[-1]) else ""
-        self.pattern = regex.compile(before + body + after, regex.V1)
+        return regex.compile(before + body + after, regex.V1)
 
     def spellings(self) -> list[str]:
         """Ways to write it: as given, and with one word inflected."""
@@ -63,6 +78,21 @@ class Phrase:
             cased = [form.capitalize() if written.istitle() else form for form in forms[1:]]
             found += [" ".join([*self._written[:index], form, *self._written[index + 1 :]]) for form in cased]
         return found
+
+
+class PhraseIndex:
+    """Finds which of thousands of phrases a text could hold, from its words and characters."""
+
+    def __init__(self, phrases: list[Phrase]) -> None:
+        self._by_start: dict[str, set[Phrase]] = {}
+        for phrase in phrases:
+            for form in phrase.words[0]:
+                start = _LETTERS.match(form) if phrase.spaced else None
+                self._by_start.setdefault(start[0] if start and start[0] == form else form[0], set()).add(phrase)
+
+    def candidates(self, folded: str) -> set[Phrase]:
+        starts = {*folded, *_LETTERS.findall(folded)} & self._by_start.keys()
+        return {phrase for start in starts for phrase in self._by_start[start]}
 
 
 @lru_cache(4096)

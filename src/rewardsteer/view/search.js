@@ -88,7 +88,7 @@ function cycleView(events) {
     ...all("cycle").map((event) => html("h2", {}, `Cycle ${event.cycle + 1}`)),
     ...(mutations.length ? [table(["Beam", "Mutated instruction"], mutations.map((event) => [beamsOf(event.index), instruction(event)]))] : []),
     ...(periods.length ? [html("h2", {}, "Rewards of the beams over time"), ...lanes(periods)] : []),
-    ...all("unguided").map((event) => note(`The unguided answer scored ${figure(event.reward)}.`)),
+    ...all("unguided").map((event) => note(`DARWIN's own unguided answer scored ${figure(event.reward)}.`)),
     ...all("archive").map((event) => table(["Reward", "Archive after this cycle"], event.archive.map((entry) => [figure(entry.reward), entry.instruction]))),
   ];
 }
