@@ -10,6 +10,7 @@ from conftest import SMOL
 from rewardsteer import Darwin, Replacement, RewardModel, Steerer
 from rewardsteer.backends import local
 from rewardsteer.engine.model import UnsupportedError
+from rewardsteer.engine.packing import can_pack
 
 PROMPTS = ["Hi", "A prompt that runs well past a window of sixteen tokens.", "A prompt that runs elsewhere."]
 RESPONSES = ["Yes.", "Yes, and then a good deal more than the window holds.", "", "No.", "Yes, and then some."]
@@ -67,6 +68,19 @@ def test_the_proof_catches_a_model_that_mixes_tokens_outside_attention(tokenizer
     model = tiny.policy()
     model.model.layers[0].mlp.register_forward_hook(lambda _, __, out: out.cumsum(1))
     assert Steerer(model, tokenizer=tokenizer).backend.name == "stock"
+
+
+@pytest.mark.skipif(not can_pack(torch.device("cpu"), torch.float32), reason="needs an x86 processor")
+@pytest.mark.parametrize(("name", "short_norm"), [("llama", True), ("qwen3", True), ("gemma2", False)])
+def test_the_cpus_quick_layers_are_used_with_trained_norms(name, short_norm, tokenizer):
+    model = tiny.policy(name)
+    for parameter in (value for key, value in model.named_parameters() if "norm" in key):
+        parameter.data.uniform_(0.5, 2)
+    steerer = Steerer(model, tokenizer=tokenizer)
+    kinds = {type(module).__name__ for module in steerer.backend.worker.runner.model.model.modules()}
+    assert ("PackedLinear" in kinds, "ShortNorm" in kinds) == (True, short_norm)
+    expected = reference.greedy(model, reference.chat_ids(tokenizer, "Hi"), 20)
+    assert steerer.generate("Hi", temperature=0, max_tokens=20).token_ids == expected
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

@@ -52,7 +52,7 @@ class PackedLinear(nn.Module):
         super().__init__()
         self.product, self.index = product, index
 
-    def __call__(self, x: Tensor) -> Tensor:  # Not `forward`: there are no hooks, and their checks add up.
+    def forward(self, x: Tensor) -> Tensor:
         return self.product.part(self.index, x)
 
 
@@ -62,7 +62,7 @@ def pack(model: nn.Module) -> None:
         plain = {
             name: child
             for name, child in parent.named_children()
-            if isinstance(child, nn.Linear | Conv1D) and type(child) in (nn.Linear, Conv1D) and not _hooked(child)
+            if isinstance(child, nn.Linear | Conv1D) and type(child) in (nn.Linear, Conv1D) and not is_hooked(child)
         }
         fusable = [names for names in SIBLINGS if _alike([plain.get(name) for name in names])]
         alone = [(name,) for name in plain if not any(name in names for names in fusable)]
@@ -72,7 +72,7 @@ def pack(model: nn.Module) -> None:
                 setattr(parent, name, PackedLinear(product, index))
 
 
-def _hooked(layer: nn.Module) -> bool:
+def is_hooked(layer: nn.Module) -> bool:
     return bool(layer._forward_hooks or layer._forward_pre_hooks)
 
 

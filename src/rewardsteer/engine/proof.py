@@ -15,6 +15,7 @@ from rewardsteer.engine.packing import can_pack, pack
 from rewardsteer.engine.runner import EagerRunner
 from rewardsteer.engine.scheduler import Runner
 from rewardsteer.engine.step import Step
+from rewardsteer.engine.trimming import trim
 from rewardsteer.errors import summary
 
 log = logging.getLogger("rewardsteer")
@@ -67,6 +68,7 @@ def _pad(model: PreTrainedModel) -> int | None:
 
 def _packed(model: PooledModel) -> PooledModel:
     pack(model.model)
+    trim(model.model)
     return model
 
 
