@@ -1,7 +1,7 @@
 """Takes Python's overhead and needless operators out of a private model, which on a CPU are a tenth of a step."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,11 +19,11 @@ def trim(model: nn.Module) -> None:
         # torch finds these through a slow __getattr__, and calls `forward` through two layers of hook checks.
         vars(module).update(module._parameters, **module._buffers, **module._modules)
         if not is_hooked(module) and "forward" not in vars(module):
-            module.__class__ = _called_directly(type(module))
+            module.__class__ = _called_directly(cast(Any, type(module)))
 
 
 @functools.cache
-def _called_directly(kind: type[nn.Module]) -> Any:
+def _called_directly(kind: Any) -> Any:
     return type(kind.__name__, (kind,), {"__call__": kind.forward, "__module__": kind.__module__})
 
 
