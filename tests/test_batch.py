@@ -128,6 +128,12 @@ def test_bad_rows_are_recorded_and_tried_again_once_mended(batch, tmp_path):
     assert [row["row"] for row in rows] == list(range(1, 9)) and (rows[0], rows[6]) == (good, last)
 
 
+def test_settings_may_change_while_no_row_has_been_answered(batch, tmp_path):
+    source = write(tmp_path / "a.jsonl", [{"prompt": "Hi"}])
+    assert batch(source, "--system", "a" * 2000)[0] == 4
+    assert batch(source)[0] == 0 and len(read(tmp_path / "out.jsonl")) == 1
+
+
 def test_it_refuses_what_is_not_its_own_before_any_model_loads(batch, cli, small, tmp_path, monkeypatch):
     source, out = write(tmp_path / "a.jsonl", [{"prompt": "Hi"}]), tmp_path / "out.jsonl"
     batch(source)
@@ -143,6 +149,7 @@ def test_it_refuses_what_is_not_its_own_before_any_model_loads(batch, cli, small
         in cli("batch", source, "-o", tmp_path / "new.jsonl", "--max-words", 3, "--pairs", other)[2]
     )
     assert "needs a method that compares" in batch(source, "--method", "sample", "--pairs", tmp_path / "p.jsonl")[2]
+    assert "darwin needs a reward" in batch(source, "--method", "darwin")[2]
     with FileLock(tmp_path / ".out.jsonl.lock"):
         assert "Another process" in batch(source)[2]
     assert (out.read_bytes(), read(source), read(other)) == (done, [{"prompt": "Hi"}], [{"prompt": "Yo"}])

@@ -223,3 +223,10 @@ def test_the_benchmarks_baseline_is_the_same_algorithm():
     case = Cases(subjects, "w7 w8").build("deal-turns-60", 10)
     result = subjects.steerer.generate("w7 w8", method=case.method, reward=case.reward, min_tokens=10, max_tokens=10)
     assert result.token_ids == case.plain(10) and events(result, "turn")
+
+
+def test_thoughts_are_not_steered(tokenizer):
+    steerer = Steerer(tiny.policy(), tokenizer=tokenizer, chat_template=tiny.CHATML + "<think>")
+    greedy = steerer.generate("Hi", temperature=0, max_tokens=12)
+    steered = steerer.generate("Hi", method=DeAL(50, 1, 100), reward=lambda _, text: len(text), max_tokens=12)
+    assert steered.token_ids == greedy.token_ids and steered.thoughts and not steered.text

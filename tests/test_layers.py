@@ -6,7 +6,7 @@ from pathlib import Path
 import rewardsteer
 
 LAYERS = [
-    {"errors", "runtime", "work", "result", "stops"},
+    {"__version__", "errors", "runtime", "work", "result", "stops"},
     {"conversation", "engine"},
     {"backends"},
     {"rewards"},

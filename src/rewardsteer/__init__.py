@@ -16,6 +16,8 @@ from rewardsteer.rewards.model import RewardModel
 from rewardsteer.search import Search
 from rewardsteer.steerer import Steerer, limit_cache
 
+__version__ = "0.1.0"
+
 __all__ = [
     "ARGS",
     "BannedWords",

@@ -55,9 +55,7 @@ class Checkpoint:
             self.config: PreTrainedConfig = self._loaded.config if self._loaded is not None else self._read_config()
         self._check_kind()
         with self._explained(f"Cannot find a tokenizer for {self.name!r}", "pass one as tokenizer="):
-            self.tokenizer = (
-                tokenizer if tokenizer is not None and not isinstance(tokenizer, str) else self._find(tokenizer)
-            )
+            self.tokenizer = tokenizer if not isinstance(tokenizer, str | os.PathLike | None) else self._find(tokenizer)
 
     @property
     def context(self) -> int:
@@ -108,7 +106,7 @@ class Checkpoint:
             raise ModelError(f"{self.name} is a {custom[0]}, which transformers does not have: {advice}.")
         return config
 
-    def _find(self, name: str | None) -> Any:
+    def _find(self, name: str | os.PathLike[str] | None) -> Any:
         """The tokenizer. An adapter need not have its own."""
         if name is None and self._loaded is not None and not self.config.name_or_path:
             raise FileNotFoundError("the model was not loaded from anywhere")

@@ -5,20 +5,25 @@ from array import array
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from rewardsteer import runtime
 from rewardsteer.batch.output import Output, fingerprint
 from rewardsteer.batch.readers import Record, Source, column_key
-from rewardsteer.batch.rows import input_columns, output_row, request_for, seed_for
+from rewardsteer.batch.rows import input_columns, known_as, output_row, request_for, seed_for
 from rewardsteer.errors import InputError
 from rewardsteer.result import Result
-from rewardsteer.steer import Defaults
+from rewardsteer.steer import KEYS, Defaults
 from rewardsteer.steerer import Steerer
 
 
-def survey(source: Source) -> "array[int]":
-    """Read the whole input once, before any model loads. Returns a fingerprint of each row."""
+class Survey(NamedTuple):
+    fingerprints: "array[int]"  # one for each row
+    rows_steer: bool  # whether a column says how
+
+
+def survey(source: Source) -> Survey:
+    """Read the whole input once, before any model loads."""
     fingerprints, names = array("q"), dict[str, None]()
     for record in source.records():
         fingerprints.append(fingerprint(input_columns(record)))
@@ -28,7 +33,7 @@ def survey(source: Source) -> "array[int]":
         raise InputError(f"{source.path} has no rows: give it a prompt on each.")
     if not any(column_key(name) in source.prompt_columns for name in names):
         raise source.no_prompt_column(list(names)[:20])
-    return fingerprints
+    return Survey(fingerprints, any(known_as(name) in KEYS for name in names))
 
 
 class Job:

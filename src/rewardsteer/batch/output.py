@@ -37,6 +37,7 @@ class Output:
         """`fingerprints` has one number for each row of the input."""
         self.path, self._pairs, self._fingerprints = path.resolve(), pairs and pairs.resolve(), fingerprints
         self._manifest = self._beside(self.path, "run")
+        self._pairs_name = self._pairs and os.path.relpath(self._pairs, self.path.parent)
         self._offsets = array("q", [ABSENT]) * len(fingerprints)
         self._answered = bytearray(len(fingerprints))
         self.seed = 0
@@ -49,8 +50,11 @@ class Output:
         lock = FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=0)
         try:
             with self._writing(), lock:
-                self._adopt(json.loads(json.dumps(settings)), seed)
-                self._scan()
+                known = self._read_manifest()
+                self._check_ownership(known)
+                whole = self._scan()
+                self._adopt(known, json.loads(json.dumps(settings)), seed)
+                self._tidy(whole)
                 yield
         except Timeout:
             raise InputError(f"Another process is writing to {self.path}: wait for it, or choose another.") from None
@@ -83,26 +87,21 @@ class Output:
             return 0
         return self._replace(self._pairs, (json_line(row["pair"]) for row in self.rows() if row["pair"]))
 
-    def _adopt(self, settings: dict[str, Any], seed: int | None) -> None:
-        known, has_rows = self._read_manifest(), self.path.exists() and self.path.stat().st_size > 0
-        if has_rows and known is None:
+    def _check_ownership(self, known: Mapping[str, Any] | None) -> None:
+        if known is None and self.path.exists() and self.path.stat().st_size:
             raise InputError(f"{self.path} exists and is not a job's output: remove it, or choose another name.")
-        pairs = known["pairs"] if known else []
-        own_pairs = self._pairs and os.path.relpath(self._pairs, self.path.parent)
-        if (
-            self._pairs
-            and own_pairs not in pairs
-            and (self._pairs.exists() or self._pairs in (self.path, self._manifest))
-        ):
+        taken = self._pairs and (self._pairs.exists() or self._pairs in (self.path, self._manifest))
+        if taken and not (known and self._pairs_name in known["pairs"]):
             raise InputError(f"{self._pairs} is not this job's file of pairs: remove it, or choose another name.")
-        self.seed = (
-            seed if seed is not None else known["settings"]["seed"] if known and has_rows else secrets.randbits(31)
-        )
-        settings["seed"] = self.seed
-        if known and has_rows:
-            self._check_same(known["settings"], settings)
-        manifest = {"rewardsteer_batch": FORMAT, "settings": settings, "pairs": sorted({*pairs, own_pairs} - {None})}
-        if manifest != known:
+
+    def _adopt(self, known: Mapping[str, Any] | None, settings: dict[str, Any], seed: int | None) -> None:
+        """Settings are free to change until a row has been answered."""
+        earlier = known["settings"] if known and self.answered else {}
+        self.seed = settings["seed"] = earlier.get("seed", secrets.randbits(31)) if seed is None else seed
+        if earlier:
+            self._check_same(earlier, settings)
+        pairs = sorted({*(known["pairs"] if known else ()), self._pairs_name} - {None})
+        if (manifest := {"rewardsteer_batch": FORMAT, "settings": settings, "pairs": pairs}) != known:
             self._replace(self._manifest, [json_line(manifest)])
 
     def _check_same(self, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
@@ -120,33 +119,35 @@ class Output:
                 return known
         raise InputError(f"{self._manifest} is not from this release or an earlier one: choose another output.")
 
-    def _scan(self) -> None:
-        """Find the answered rows. Failed ones and a half-written last line are dropped, to be tried again."""
-        end, failed = 0, False
+    def _scan(self) -> int:
+        """Find the answered rows, and return where the last whole line ends."""
+        end = 0
         with self.path.open("a+b") as file:
             file.seek(0)
             for number, line in enumerate(file, 1):
-                if not line.endswith(b"\n") and b'{"row": '.startswith(line[:8]):
-                    file.truncate(end)
-                    break
-                failed |= not self._index(number, line, end)
-                end += len(line)
-        if failed:
+                if line.endswith(b"\n") or not b'{"row": '.startswith(line[:8]):
+                    self._index(number, line, end)
+                    end += len(line)
+        return end
+
+    def _tidy(self, whole: int) -> None:
+        """Drop a half-written last line and the failed rows, which are tried again."""
+        os.truncate(self.path, whole)
+        if sum(map(len, self._lines())) != whole:
             self._rewrite()
 
-    def _index(self, number: int, line: bytes, offset: int) -> bool:
+    def _index(self, number: int, line: bytes, offset: int) -> None:
         try:
             row = json.loads(line)
             index, failed = int(row["row"]) - 1, row["error"] is not None
         except (ValueError, TypeError, KeyError):
             raise InputError(f"Line {number} of {self.path} is not this job's: remove it, or choose another.") from None
         if failed:
-            return False
+            return
         columns = {name: value for name, value in row.items() if name not in OWN_COLUMNS}
         if not 0 <= index < len(self._fingerprints) or self._fingerprints[index] != fingerprint(columns):
             raise InputError(f"Row {index + 1} of the input is not the one in {self.path}: choose another output.")
         self._offsets[index], self._answered[index] = offset, True
-        return True
 
     def _lines(self) -> Iterator[bytes]:
         with self.path.open("rb") as file:

@@ -21,7 +21,7 @@ ALIASES = {"word_limit": "max_words", "maxwords": "max_words", "keyword": "keywo
 def request_for(row: int, record: Record, prompt_columns: Sequence[str], defaults: Defaults, soft: bool) -> Request:
     if record.problem:
         raise InputError(record.problem)
-    cells = {_key(name): value for name, value in record.columns.items() if not is_blank(value)}
+    cells = {known_as(name): value for name, value in record.columns.items() if not is_blank(value)}
     column = next((name for name in prompt_columns if name in cells), None)
     if column is None:
         raise InputError(f"The prompt is empty: fill in {' or '.join(prompt_columns)}.")
@@ -55,7 +55,7 @@ def input_columns(record: Record) -> dict[str, Any]:
     return kept
 
 
-def _key(name: str) -> str:
+def known_as(name: str) -> str:
     return ALIASES.get(column_key(name), column_key(name))
 
 

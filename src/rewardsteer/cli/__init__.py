@@ -5,9 +5,9 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import NoReturn
 
+from rewardsteer import __version__
 from rewardsteer.cli import batch, bench, generate, score, serve
 from rewardsteer.cli.console import Status
 from rewardsteer.errors import InputError, SteerError
@@ -22,7 +22,7 @@ class Parser(argparse.ArgumentParser):
 
 def build_parser() -> Parser:
     parser = Parser(prog="rewardsteer", description="Steer a language model with rewards while it decodes.")
-    parser.add_argument("--version", action="version", version=f"rewardsteer {version('rewardsteer')}")
+    parser.add_argument("--version", action="version", version=f"rewardsteer {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in COMMANDS:
         name = module.__name__.rpartition(".")[2].replace("_", "-")

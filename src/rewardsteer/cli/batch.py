@@ -38,12 +38,10 @@ def run(arguments: argparse.Namespace) -> Status:
     from rewardsteer.batch.job import survey
     from rewardsteer.batch.output import Output
 
-    options, source = (
-        steering.Steering.read(arguments),
-        Source(arguments.input, arguments.column, arguments.format, arguments.encoding),
-    )
-    _check(arguments, options)
-    fingerprints = survey(source)
+    options = steering.Steering.read(arguments)
+    source = Source(arguments.input, arguments.column, arguments.format, arguments.encoding)
+    fingerprints, rows_steer = survey(source)
+    _check(arguments, options, rows_steer)
     output = Output(arguments.output, arguments.pairs, fingerprints)
     with output.claim(_settings(arguments, options), arguments.seed):
         if output.answered < len(fingerprints):
@@ -57,10 +55,11 @@ def run(arguments: argparse.Namespace) -> Status:
     return Status.BAD_ROWS if outcomes["error"] else Status.UNMET if outcomes["unmet"] else Status.DONE
 
 
-def _check(arguments: argparse.Namespace, options: steering.Steering) -> None:
-    """Rows may bring the requirement that the method needs, so check the flags as if one had."""
+def _check(arguments: argparse.Namespace, options: steering.Steering, rows_steer: bool) -> None:
     given = options.unloaded().options()
-    request = Request.parse("?", given | {"require": given["require"] or [lambda *_: True]})
+    if rows_steer and not given["require"]:  # They may bring the requirement that the method needs.
+        given["require"] = lambda *_: True
+    request = Request.parse("?", given)
     if arguments.pairs and not request.method.needs_reward:
         raise InputError("--pairs needs a method that compares answers: leave out --method, and pass --reward.")
 

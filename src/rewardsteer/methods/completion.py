@@ -1,7 +1,7 @@
 """A beam search for the likeliest text that meets the constraints and ends like a sentence.
 
 Besides the likeliest tokens, each beam is offered the missing keywords and an ending. Beams compete only with those
-that miss as many keywords (Post and Vilar 2018), so the ones that have paid for a keyword are never crowded out.
+that miss as many keywords (dynamic beam allocation), so those that have paid for one are never crowded out.
 """
 
 import math

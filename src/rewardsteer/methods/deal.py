@@ -24,7 +24,7 @@ class Candidate:
     log_probability: float
     prior: float  # the log-probability, with noise when sampling
     rollout: Draft | None = None
-    reward: float = field(default=math.nan)
+    reward: float = math.nan
 
 
 class Progress(NamedTuple):
@@ -103,9 +103,11 @@ class DeAL(Method):
             Candidate(token, value, value + (temperature and temperature * search.noise(at, token)))
             for token, value in odds.top.items()
         )
-        ends = search.backend.chat.end_tokens
-        if search.requirements.need_an_ending and not ends_sentence(search.branch(trunk, at).text):
-            rivals = [rival for rival in rivals if rival.token not in ends]  # A cut is no way to meet a word limit.
+        before = search.branch(trunk, at)
+        if before.in_thought:  # Rewards never see thoughts, so all that a rival could do is cut them short.
+            return [greedy]
+        if search.requirements.need_an_ending and not ends_sentence(before.text):  # A cut does not meet a word limit.
+            rivals = [rival for rival in rivals if rival.token not in search.backend.chat.end_tokens]
         return [greedy, *rivals]
 
     def _still_in_reach(self, search: Search, candidates: list[Candidate]) -> list[Candidate]:
