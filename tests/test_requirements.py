@@ -1,5 +1,6 @@
 """Requirements hold, whatever the method and however unwilling the model."""
 
+import asyncio
 import re
 
 import pytest
@@ -150,3 +151,16 @@ def test_a_keyword_may_start_with_a_banned_token(smol):
         "Name a herb.", method="sample", require=[Keywords(["catnip"]), BannedWords(["cat"])], max_tokens=12, seed=0
     )
     assert has("catnip", result.text) and not has("cats?", result.text)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_deal_neither_joins_words_nor_stops_short_to_meet_a_word_limit(seed, monkeypatch):
+    monkeypatch.setattr("rewardsteer.answering.repair", lambda search, draft, floor: asyncio.sleep(0, draft))
+    result = Steerer.on(scripted.Babbler(seed, 0.4)).generate(
+        "Go", method=DeAL(9, 6, 50), require=MaxWords(2), max_tokens=30
+    )
+    for turn in events(result, "turn"):
+        before, taken = (result.attempt or result.text)[: turn["offset"]], turn["taken"]["token"]
+        assert taken or ends_sentence(before)
+        if len((before + turn["greedy"]["token"]).split()) > 2:
+            assert ends_sentence(before + taken) or len((before + taken).split()) > 2

@@ -37,7 +37,7 @@ class Output:
         """`fingerprints` has one number for each row of the input."""
         self.path, self._pairs, self._fingerprints = path.resolve(), pairs and pairs.resolve(), fingerprints
         self._manifest = self._beside(self.path, "run")
-        self._pairs_name = self._pairs and os.path.relpath(self._pairs, self.path.parent)
+        self._pairs_name = os.path.relpath(self._pairs, self.path.parent) if self._pairs else ""
         self._offsets = array("q", [ABSENT]) * len(fingerprints)
         self._answered = bytearray(len(fingerprints))
         self.seed = 0
@@ -100,7 +100,7 @@ class Output:
         self.seed = settings["seed"] = earlier.get("seed", secrets.randbits(31)) if seed is None else seed
         if earlier:
             self._check_same(earlier, settings)
-        pairs = sorted({*(known["pairs"] if known else ()), self._pairs_name} - {None})
+        pairs = sorted({*(known["pairs"] if known else ()), self._pairs_name} - {""})
         if (manifest := {"rewardsteer_batch": FORMAT, "settings": settings, "pairs": pairs}) != known:
             self._replace(self._manifest, [json_line(manifest)])
 

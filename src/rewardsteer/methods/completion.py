@@ -88,17 +88,14 @@ class Completion:
 
     def _expand(self, beam: Beam, odds: Odds) -> Iterator[Beam]:
         values, likeliest, length = odds.named | odds.top, next(iter(odds.top)), len(beam.draft.tokens)
-        # With no room for the word that the model wants, its other choices would only be that word without its space.
-        must_end = not beam.pending and self._requirements.overrun(
-            self._search.branch(beam.draft, length, (likeliest,)).text
-        )
+        wanted = self._search.branch(beam.draft, length, (likeliest,)).text
         for offer in self._offers(beam, odds):
             # A keyword counts from its first token, or the beam would not live to finish it.
             token, whole = offer[0], self._search.branch(beam.draft, length, offer)
             missing = tuple(self._requirements.missing(whole.text))
             if values[token] == -math.inf or not self._is_viable(Beam(whole, missing=missing)):
                 continue
-            if must_end and not (whole.finished or ends_sentence(whole.text)):
+            if not beam.pending and self._requirements.dodges_limit(wanted, whole.response):
                 continue
             draft = self._search.branch(beam.draft, length, offer[:1]) if offer[1:] else whole
             cost = -values[token] * (ENDING_WEIGHT if draft.finished or ends_sentence(draft.text) else 1)

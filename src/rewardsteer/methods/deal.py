@@ -106,8 +106,8 @@ class DeAL(Method):
         before = search.branch(trunk, at)
         if before.in_thought:  # Rewards never see thoughts, so all that a rival could do is cut them short.
             return [greedy]
-        if search.requirements.need_an_ending and not ends_sentence(before.text):  # A cut does not meet a word limit.
-            rivals = [rival for rival in rivals if rival.token not in search.backend.chat.end_tokens]
+        if search.requirements.need_an_ending:
+            rivals = [rival for rival in rivals if _is_fair(search, before, greedy.token, rival.token)]
         return [greedy, *rivals]
 
     def _still_in_reach(self, search: Search, candidates: list[Candidate]) -> list[Candidate]:
@@ -144,6 +144,14 @@ class ARGS(DeAL):
     lookahead: int = field(default=0, init=False)
     weight: float = 1.5
     name = "args"
+
+
+def _is_fair(search: Search, before: Draft, greedy: int, rival: int) -> bool:
+    """Stopping in mid-sentence and joining words are no ways to meet a word limit."""
+    if rival in search.backend.chat.end_tokens:
+        return ends_sentence(before.text)
+    wanted, taken = (search.branch(before, len(before.tokens), (token,)) for token in (greedy, rival))
+    return not search.requirements.dodges_limit(wanted.text, taken.response)
 
 
 def _describe(search: Search, candidate: Candidate, offset: int) -> dict[str, object]:

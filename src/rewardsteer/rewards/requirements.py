@@ -11,7 +11,7 @@ from rewardsteer.errors import InputError, RewardError
 from rewardsteer.rewards.base import Context, Response
 from rewardsteer.rewards.constraints import BannedWords, Constraint, Keywords, MaxWords, Regex
 from rewardsteer.rewards.requirement import Requirement, Threshold
-from rewardsteer.rewards.words import Phrase, count_words, line_ends, sentence_ends
+from rewardsteer.rewards.words import Phrase, count_words, ends_sentence, line_ends, sentence_ends
 
 R = TypeVar("R", bound=Requirement)
 
@@ -58,6 +58,10 @@ class Requirements:
 
     def overrun(self, text: str) -> bool:
         return self.word_limit < math.inf and count_words(text) > self.word_limit
+
+    def dodges_limit(self, wanted: str, taken: Response) -> bool:
+        """When the word that the model wants has no room, any token but an ending only joins it to the last word."""
+        return self.overrun(wanted) and not (taken.finished or ends_sentence(taken.text))
 
     def break_a_ban(self, text: str) -> bool:
         return any(each.uses(Response(text)) for each in self._of(BannedWords))
