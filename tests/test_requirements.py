@@ -18,6 +18,7 @@ from rewardsteer import (
     Function,
     Keywords,
     MaxWords,
+    Method,
     Regex,
     Replacement,
     Steerer,
@@ -164,3 +165,13 @@ def test_deal_neither_joins_words_nor_stops_short_to_meet_a_word_limit(seed, mon
         assert taken or ends_sentence(before)
         if len((before + turn["greedy"]["token"]).split()) > 2:
             assert ends_sentence(before + taken) or len((before + taken).split()) > 2
+
+
+@pytest.mark.parametrize("start", ["One two three_four_five", "One two thr..."])
+def test_a_squeezed_or_trailing_answer_is_rewritten(start, steerer):
+    class Says(Method):
+        async def run(self, search):
+            return search.branch(await search.render(), 0, tuple(scripted.encode(start + END)))
+
+    result = steerer.generate("Hi", method=Says(), require=MaxWords(3), max_tokens=40)
+    assert events(result, "repair") and ends_sentence(result.text)

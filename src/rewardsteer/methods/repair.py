@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from rewardsteer.draft import PAPER_TEMPERATURE, Draft
 from rewardsteer.methods.completion import Completion
 from rewardsteer.rewards.constraints import Constraint
-from rewardsteer.rewards.words import count_words, line_ends, sentence_ends, trails_off
+from rewardsteer.rewards.words import count_words, ends_sentence, line_ends, sentence_ends, trails_off
 from rewardsteer.search import Search
 
 RETRIES, MAX_REWRITES = 8, 32
@@ -58,9 +58,13 @@ async def _rewrite(search: Search, answer: Draft, floor: str) -> Draft:
 
 
 def _needs_rewriting(search: Search, answer: Draft) -> bool:
-    requirements, could_end = search.requirements, answer.sampling.min_tokens < len(answer.tokens)
-    is_cut = requirements.need_an_ending and could_end and (answer.finish_reason == "length" or trails_off(answer.text))
-    return is_cut or any(each.measure(answer.response) < 1 for each in requirements.constraints)
+    requirements, text = search.requirements, answer.text
+    # An answer that fills the limit and has no ending was squeezed into it.
+    is_squeezed = count_words(text) == requirements.word_limit and not ends_sentence(text)
+    is_cut = answer.finish_reason == "length" or trails_off(text) or is_squeezed
+    if is_cut and requirements.need_an_ending and answer.sampling.min_tokens < len(answer.tokens):
+        return True
+    return any(each.measure(answer.response) < 1 for each in requirements.constraints)
 
 
 def _restart(search: Search, answer: Draft, least: int) -> Draft:
