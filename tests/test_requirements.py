@@ -174,4 +174,4 @@ def test_a_squeezed_or_trailing_answer_is_rewritten(start, steerer):
             return search.branch(await search.render(), 0, tuple(scripted.encode(start + END)))
 
     result = steerer.generate("Hi", method=Says(), require=MaxWords(3), max_tokens=40)
-    assert events(result, "repair") and ends_sentence(result.text)
+    assert events(result, "repair") and result.satisfied and start not in result.text
