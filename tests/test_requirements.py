@@ -60,7 +60,7 @@ def test_they_are_met_whenever_the_tokens_allow(max_tokens, met, steerer):
 
 def test_they_hold_on_the_stock_backend(tokenizer):
     result = Steerer(tiny.policy("bloom"), tokenizer=tokenizer).generate(
-        "Hi", method="sample", require=Keywords(["ox"]), max_tokens=8
+        "Hi", method="sample", require=Keywords(["ox"]), max_tokens=8, seed=0
     )
     assert has("ox", result.text)
 
