@@ -36,6 +36,11 @@ class Sampling:
         if not isinstance(self.thinking, bool | None):
             raise InputError(f"thinking must be True or False, not {self.thinking!r}.")
 
+    @property
+    def exploring_temperature(self) -> float:
+        """For rows that must differ from each other, even when the request is greedy."""
+        return self.temperature or PAPER_TEMPERATURE
+
 
 @dataclass(frozen=True)
 class Draft:

@@ -60,9 +60,17 @@ class Request:
         if method.needs_reward and reward is None and not requirements:
             name = method.describe()["name"]
             raise InputError(f"{name} needs a reward or a requirement: pass reward=, or --reward on the command line.")
-        seed = given.get("seed", secrets.randbits(31))
+        seed = given.get("seed", random_seed())
         check_integer("seed", seed, 0, MAX_SEED)
         return cls(conversation, method, reward, requirements, _sampling(given, method), seed)
+
+
+def random_seed() -> int:
+    return secrets.randbits(31)
+
+
+def nth_seed(first: int, index: int) -> int:
+    return (first + index) % (MAX_SEED + 1)
 
 
 def _default_method(reward: WeightedSum | None, requirements: Requirements) -> Method:

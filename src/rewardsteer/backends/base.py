@@ -32,8 +32,3 @@ class Backend(Protocol):
 
     async def generate(self, rows: Sequence[Row], ticket: Ticket, usage: Usage) -> list[Generated]:
         """The new tokens of each row. A row that `watch` ended may have run a little further."""
-
-
-class Classifier(Protocol):
-    async def classify(self, inputs: Sequence[Encoded], ticket: Ticket) -> list[list[float]]:
-        """The raw logits of each input, as the model gives them for that input alone."""

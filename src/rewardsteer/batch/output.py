@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import secrets
 import shutil
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from rewardsteer.batch.rows import OWN_COLUMNS
 from rewardsteer.errors import InputError, SteerError
+from rewardsteer.request import random_seed
 
 FORMAT = 1
 ABSENT = -1
@@ -97,7 +97,7 @@ class Output:
     def _adopt(self, known: Mapping[str, Any] | None, settings: dict[str, Any], seed: int | None) -> None:
         """Settings are free to change until a row has been answered."""
         earlier = known["settings"] if known and self.answered else {}
-        self.seed = settings["seed"] = earlier.get("seed", secrets.randbits(31)) if seed is None else seed
+        self.seed = settings["seed"] = earlier.get("seed", random_seed()) if seed is None else seed
         if earlier:
             self._check_same(earlier, settings)
         pairs = sorted({*(known["pairs"] if known else ()), self._pairs_name} - {""})

@@ -9,7 +9,7 @@ from typing import Any
 
 from rewardsteer.batch.readers import Record, column_key, is_blank
 from rewardsteer.errors import InputError
-from rewardsteer.request import MAX_SEED, Request
+from rewardsteer.request import Request, nth_seed
 from rewardsteer.result import Result
 from rewardsteer.rewards.constraints import Keywords, MaxWords
 from rewardsteer.steer import KEYS, Defaults, Steer
@@ -37,7 +37,7 @@ def request_for(row: int, record: Record, prompt_columns: Sequence[str], default
 
 
 def seed_for(row: int, defaults: Defaults) -> int:
-    return int(defaults.sampling["seed"] + row - 1) % (MAX_SEED + 1)
+    return nth_seed(defaults.sampling["seed"], row - 1)
 
 
 def output_row(row: int, record: Record, result: Result) -> dict[str, Any]:

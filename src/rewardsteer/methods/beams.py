@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rewardsteer.draft import PAPER_TEMPERATURE, Draft
+from rewardsteer.draft import Draft
 from rewardsteer.errors import InputError, check_integer
 from rewardsteer.methods.base import Method
 from rewardsteer.search import Search
@@ -85,7 +85,7 @@ async def search_beams(
 
 def fork(search: Search, starts: Sequence[Draft], first_branch: int = 0) -> list[Draft]:
     """Give each beam its own randomness. At temperature 0 only the first stays greedy, or there would be no search."""
-    temperature = search.sampling.temperature or PAPER_TEMPERATURE
+    temperature = search.sampling.exploring_temperature
     return [start.fork(first_branch + index, temperature if index else None) for index, start in enumerate(starts)]
 
 

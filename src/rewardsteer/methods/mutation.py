@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from rewardsteer.conversation import Conversation, Message
-from rewardsteer.draft import PAPER_TEMPERATURE, Draft, Sampling
+from rewardsteer.draft import Draft, Sampling
 from rewardsteer.errors import InputError
 from rewardsteer.methods.instruction import Instruction
 from rewardsteer.search import Search
@@ -115,7 +115,7 @@ def _question(prompt: str, instruction: str, n: int) -> Message:
 
 def _sampling(search: Search, question: Conversation, parent: Instruction, n: int, form: str) -> Sampling:
     each = len(parent.request.encode()) // 3 + EXTRA_TOKENS
-    sampling = Sampling(each, temperature=search.sampling.temperature or PAPER_TEMPERATURE, thinking=False)
+    sampling = Sampling(each, temperature=search.sampling.exploring_temperature, thinking=False)
     if form == "list":
         return replace(sampling, max_tokens=(n + 1) * each, stop=(f"\n{n + 1}.",))
     return replace(sampling, stop=("\n",)) if question.prefill else sampling

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable
 
-from rewardsteer.draft import PAPER_TEMPERATURE, Draft
+from rewardsteer.draft import Draft
 from rewardsteer.methods.completion import Completion
 from rewardsteer.rewards.constraints import Constraint
 from rewardsteer.rewards.words import count_words, ends_sentence, line_ends, sentence_ends, trails_off
@@ -31,7 +31,7 @@ async def repair(search: Search, answer: Draft, floor_of: Callable[[str], Awaita
 
 async def _retry(search: Search, answer: Draft, floor: str) -> Draft:
     """Nothing says which tokens would satisfy a model or a function, so draw more answers."""
-    start, temperature = _cut(search, answer, len(floor)), search.sampling.temperature or PAPER_TEMPERATURE
+    start, temperature = _cut(search, answer, len(floor)), search.sampling.exploring_temperature
     drafts = [answer, *await search.extend([start.fork(f"retry {row}", temperature) for row in range(RETRIES)])]
     scores = await search.score(drafts)
     best = drafts[scores.index(max(scores))]

@@ -1,6 +1,5 @@
 """Turns bodies into requests under the operator's rules. It knows nothing of HTTP."""
 
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from rewardsteer.conversation import Prompt, check_text
 from rewardsteer.draft import Sampling
 from rewardsteer.errors import InputError, check_integer
-from rewardsteer.request import MAX_SEED, Request
+from rewardsteer.request import MAX_SEED, Request, nth_seed, random_seed
 from rewardsteer.rewards.base import Context, Response
 from rewardsteer.server.bodies import ChatBody, CompletionBody, Generation, Message, ScoreBody
 from rewardsteer.server.patterns import ClientRegex
@@ -36,9 +35,9 @@ class Service:
         _at_most("choices", count, min(limits.choices, limits.queue))
         options = self._options(body) | self._sampling(body)
         check_integer("seed", body.seed or 0, -(2**63), MAX_SEED)  # OpenAI's may be negative.
-        seed = next(each for each in (body.seed, options.get("seed"), secrets.randbits(31)) if each is not None)
+        seed = next(each for each in (body.seed, options.get("seed"), random_seed()) if each is not None)
         parsed = [self._request(prompt, options, isinstance(body, CompletionBody), count) for prompt in prompts]
-        return [replace(each, seed=(seed + index) % (MAX_SEED + 1)) for each in parsed for index in range(body.n or 1)]
+        return [replace(each, seed=nth_seed(seed, index)) for each in parsed for index in range(body.n or 1)]
 
     def wants_trace(self, body: Generation) -> bool:
         wanted = bool((body.steer or {}).get("trace"))
