@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rewardsteer import Judge, Keywords, RewardModel, Steerer
-from rewardsteer.tables import markdown_table
+from rewardsteer.core.tables import markdown_table
 
 LARGE, SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
 METHODS = ("sample", "best-of-n", "replacement", "darwin", "args", "deal")

@@ -11,15 +11,13 @@ if not torch.cuda.is_available():
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-import tiny
-from llama_server import llama_server, write_gguf
 from rewardsteer import RewardModel, Steerer, limit_cache
 from rewardsteer.cli import main
+from support import SMOL, tiny
+from support.llama_server import llama_server, write_gguf
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
-
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture(scope="session")

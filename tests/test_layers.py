@@ -6,21 +6,22 @@ from pathlib import Path
 import rewardsteer
 
 LAYERS = [
-    {"__version__", "errors", "runtime", "work", "result", "stops", "estimates", "tables", "transcripts"},
-    {"conversation", "engine"},
+    {"__version__", "errors"},
+    {"core"},
+    {"engine", "tokenization", "data"},
     {"backends"},
-    {"rewards"},
-    {"draft", "outlet", "pairs", "view"},
+    {"rewards", "view"},
     {"search"},
-    {"methods", "chat_search"},
-    {"request", "steer"},
-    {"answering"},
+    {"methods"},
+    {"request"},
     {"steerer"},
+    {"config"},
     {"batch", "server"},
     {"bench", "evaluation", "training"},
     {"cli"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+ROOT = Path(rewardsteer.__file__).parent
 
 
 def imports(path):
@@ -32,9 +33,9 @@ def imports(path):
 
 
 def test_imports_point_down_and_methods_know_no_torch():
-    root = Path(rewardsteer.__file__).parent
-    for path in root.rglob("*.py"):
-        own = path.relative_to(root).parts[0].removesuffix(".py")
-        for package, *inside in imports(path) if own in DEPTH else ():
+    for path in ROOT.rglob("*.py"):
+        own = path.relative_to(ROOT).parts[0].removesuffix(".py")
+        for package, *inside in imports(path) if own not in ("__init__", "__main__") else ():
             assert package != "rewardsteer" or inside[0] == own or DEPTH[inside[0]] < DEPTH[own], path
-            assert own != "methods" or not {package, *inside[:1]} & {"torch", "transformers", "engine"}, path
+            if own in ("core", "search", "methods"):
+                assert not {package, *inside[:1]} & {"torch", "transformers", "engine"}, path

@@ -2,20 +2,20 @@
 
 from rewardsteer.backends.remote.endpoint import Endpoint
 from rewardsteer.batch.stage import SteererStage
-from rewardsteer.draft import Draft
+from rewardsteer.core.result import Result, Stats, Update
 from rewardsteer.errors import InputError, ModelError, RewardError, ServerError, SteerError, UnavailableError
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import BestOfN, Replacement
-from rewardsteer.methods.darwin import Darwin
-from rewardsteer.methods.deal import ARGS, DeAL
+from rewardsteer.methods.darwin.algorithm import Darwin
+from rewardsteer.methods.deal.algorithm import ARGS, DeAL
 from rewardsteer.methods.sample import Sample
-from rewardsteer.result import Result, Stats, Update
 from rewardsteer.rewards.base import Context, Response, Reward
-from rewardsteer.rewards.constraints import BannedWords, Keywords, MaxWords, Regex
 from rewardsteer.rewards.function import Function
 from rewardsteer.rewards.judge import Judge
 from rewardsteer.rewards.model import RewardModel
-from rewardsteer.search import Search
+from rewardsteer.rewards.requirements.constraints import BannedWords, Keywords, MaxWords, Regex
+from rewardsteer.search.draft import Draft
+from rewardsteer.search.search import Search
 from rewardsteer.steerer import Steerer, limit_cache
 
 __version__ = "0.1.0"

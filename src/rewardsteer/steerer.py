@@ -7,18 +7,18 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from rewardsteer import runtime
-from rewardsteer.answering import answer
 from rewardsteer.backends.base import Backend
 from rewardsteer.backends.loading import Location
 from rewardsteer.backends.remote.endpoint import Endpoint
-from rewardsteer.conversation import Prompt
+from rewardsteer.core import event_loop
+from rewardsteer.core.conversation import Prompt
+from rewardsteer.core.lease import CacheLease
+from rewardsteer.core.result import Result, Update
 from rewardsteer.errors import InputError, check_integer, check_number, message_of
-from rewardsteer.request import Options, Request
-from rewardsteer.result import Result, Update
+from rewardsteer.request.execution import answer
+from rewardsteer.request.request import Options, Request
 from rewardsteer.rewards.base import Context, Response, Reward, RewardLike, WeightedSum, as_reward
 from rewardsteer.rewards.calibration import calibrate
-from rewardsteer.work import Ticket
 
 if TYPE_CHECKING:
     import torch
@@ -62,7 +62,7 @@ class Steerer:
         return min(MAX_CONCURRENCY, round(3 / self.backend.row_cost))
 
     def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Result:
-        return runtime.run(self.answer(Request.parse(prompt, options)))
+        return event_loop.run(self.answer(Request.parse(prompt, options)))
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> Generator[Update, None, None]:
         """Text as soon as it is final, trace events in between, and the result last. Closing it cancels the search."""
@@ -73,7 +73,7 @@ class Steerer:
 
         A request that fails gets a result with `error` set, and the others go on.
         """
-        return runtime.run(self._answer_all(_batch_requests(prompts, options)))
+        return event_loop.run(self._answer_all(_batch_requests(prompts, options)))
 
     def calibrate(self, reward: RewardLike, prompts: Iterable[Prompt], n: int = 8, **options: Any) -> Reward:
         """`reward` with each term in standard deviations, as measured on `n` unguided answers to each prompt."""
@@ -85,16 +85,18 @@ class Steerer:
         total = WeightedSum(as_reward(reward).terms)
 
         async def sample_parts(request: Request) -> list[tuple[float, ...]]:
-            results = await runtime.together(*(self.answer(replace(request, seed=request.seed + i)) for i in range(n)))
-            with Ticket() as ticket:
-                context = Context(request.conversation, ticket, self.backend)
+            results = await event_loop.together(
+                *(self.answer(replace(request, seed=request.seed + i)) for i in range(n))
+            )
+            with CacheLease() as lease:
+                context = Context(request.conversation, lease, self.backend)
                 return await total.parts([Response(result.text) for result in results], context)
 
-        return calibrate(total, runtime.run(runtime.together(*map(sample_parts, requests))))
+        return calibrate(total, event_loop.run(event_loop.together(*map(sample_parts, requests))))
 
     def stream_request(self, request: Request) -> Generator[Update, None, None]:
         updates: queue.SimpleQueue[Update | None] = queue.SimpleQueue()
-        with runtime.running(self.answer(request, updates.put)) as result:
+        with event_loop.running(self.answer(request, updates.put)) as result:
             result.add_done_callback(lambda _: updates.put(None))
             yield from iter(updates.get, None)
             yield Update(result=result.result())
@@ -118,7 +120,7 @@ class Steerer:
                 log.warning("Prompt %d failed: %s", number, result.error)
             return result
 
-        return await runtime.at_most(self.concurrency, map(answer_one, itertools.count(1), requests))
+        return await event_loop.at_most(self.concurrency, map(answer_one, itertools.count(1), requests))
 
 
 def _batch_requests(prompts: Iterable[Prompt | Mapping[str, Any]], options: Mapping[str, Any]) -> list[Request]:

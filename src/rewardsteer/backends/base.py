@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol
 
-from rewardsteer.backends.chat import Chat
-from rewardsteer.conversation import Message
-from rewardsteer.work import Decoding, Generated, Ticket, Tokens, Usage
+from rewardsteer.core.conversation import Message
+from rewardsteer.core.decoding import Decoding, Generated
+from rewardsteer.core.lease import CacheLease, Usage
+from rewardsteer.core.tokens import Tokens
+from rewardsteer.tokenization.chat import Chat
 
 
 class Row(NamedTuple):
@@ -14,6 +16,13 @@ class Row(NamedTuple):
     tokens: Tokens
     decoding: Decoding
     watch: Callable[[Tokens], bool] | None = None
+
+
+class Continuation(NamedTuple):
+    """Given `tokens` that follow a `prefix`."""
+
+    prefix: Tokens
+    tokens: Tokens
 
 
 class Encoded(NamedTuple):
@@ -31,11 +40,29 @@ class Backend(Protocol):
     def row_cost(self) -> float:
         """What one more row adds to a step, as a share of a step with none. Fixed, so that searches repeat."""
 
-    async def generate(self, rows: Sequence[Row], ticket: Ticket, usage: Usage) -> list[Generated]:
+    async def generate(self, rows: Sequence[Row], lease: CacheLease, usage: Usage) -> list[Generated]:
         """The new tokens of each row. A row that `watch` ended may have run a little further."""
 
+    async def logprobs(
+        self, continuations: Sequence[Continuation], lease: CacheLease, usage: Usage
+    ) -> list[list[float]]:
+        """The untempered log-probability of each given token."""
 
-class Reply(NamedTuple):
+
+async def token_by_token(
+    backend: Backend, continuations: Sequence[Continuation], lease: CacheLease, usage: Usage
+) -> list[list[float]]:
+    """`Backend.logprobs` from one row for each token, for a backend that cannot read them in one pass."""
+    rows = [
+        Row(prefix + tokens[:at], Decoding(max_new=1, report_top=1, report_named=(token,)))
+        for prefix, tokens in continuations
+        for at, token in enumerate(tokens)
+    ]
+    steps = iter(await backend.generate(rows, lease, usage) if rows else ())
+    return [[next(steps).logprobs[0].named[token] for token in tokens] for _, tokens in continuations]
+
+
+class ChatReply(NamedTuple):
     text: str
     thoughts: str
     was_cut: bool
@@ -46,7 +73,7 @@ class Reply(NamedTuple):
 class Chatter:
     """A backend that takes no token ids, and can only answer messages."""
 
-    async def ask(self, messages: Sequence[Message], max_tokens: int, top: int = 0, **sampling: Any) -> Reply:
+    async def ask(self, messages: Sequence[Message], max_tokens: int, top: int = 0, **sampling: Any) -> ChatReply:
         raise NotImplementedError
 
     def lacks(self, ability: str) -> NoReturn:
@@ -71,5 +98,5 @@ class Reach(NamedTuple):
 class Classifier(Protocol):
     reach: Reach
 
-    async def classify(self, inputs: Sequence[Encoded], ticket: Ticket) -> list[list[float]]:
+    async def classify(self, inputs: Sequence[Encoded], lease: CacheLease) -> list[list[float]]:
         """The raw logits of each input."""

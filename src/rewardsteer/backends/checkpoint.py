@@ -13,10 +13,10 @@ from transformers.utils.peft_utils import find_adapter_config_file
 
 from rewardsteer.backends import adapters
 from rewardsteer.backends.base import Reach
-from rewardsteer.backends.chat import Chat
 from rewardsteer.engine.device import Engine, fastest_dtype
 from rewardsteer.engine.model import private_copy
 from rewardsteer.errors import InputError, ModelError, SteerError, summary
+from rewardsteer.tokenization.chat import Chat
 
 DTYPES = {"float32": "float32", "fp32": "float32", "bfloat16": "bfloat16", "bf16": "bfloat16"}
 DTYPES |= {"float16": "float16", "fp16": "float16"}

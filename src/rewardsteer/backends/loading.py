@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rewardsteer import runtime
 from rewardsteer.backends.base import Backend, Classifier
-from rewardsteer.backends.chat import Chat
 from rewardsteer.backends.remote.endpoint import Endpoint
+from rewardsteer.core import event_loop
 from rewardsteer.errors import InputError, ModelError, import_extra
+from rewardsteer.tokenization.chat import Chat
 
 if TYPE_CHECKING:
     import torch
@@ -62,7 +62,7 @@ class Location:
         from rewardsteer.backends.remote.discovery import check_tokenizer, find_dialect
         from rewardsteer.backends.remote.policy import RemotePolicy
 
-        if (dialect := runtime.run(find_dialect(client, str(self.model)))) is None:
+        if (dialect := event_loop.run(find_dialect(client, str(self.model)))) is None:
             if not isinstance(self.model, str) or chat_template or self.tokenizer:
                 raise InputError("A chat API takes its model's name, and has its own template and tokenizer.")
             api = ChatApi(client, self.model)
@@ -70,7 +70,7 @@ class Location:
         from rewardsteer.backends.checkpoint import PolicyCheckpoint
 
         checkpoint = PolicyCheckpoint(self._files, self.tokenizer, "cpu", None, self.trust_remote_code)
-        runtime.run(check_tokenizer(dialect, checkpoint.tokenizer, checkpoint.name))
+        event_loop.run(check_tokenizer(dialect, checkpoint.tokenizer, checkpoint.name))
         chat = checkpoint.chat(chat_template, dialect.context)
         return FoundPolicy(chat, lambda: RemotePolicy(dialect, chat))
 
@@ -79,11 +79,11 @@ class Location:
         from rewardsteer.backends.remote.classifier import RemoteClassifier
         from rewardsteer.backends.remote.discovery import check_tokenizer, find_dialect
 
-        dialect = runtime.run(find_dialect(client, str(self.model)))
+        dialect = event_loop.run(find_dialect(client, str(self.model)))
         if dialect is None or not dialect.serves_rewards:
             raise ModelError(f"{client.endpoint.url} does not serve reward models: use vLLM or SGLang.")
         checkpoint = RewardCheckpoint(self._files, self.tokenizer, "cpu", None, self.trust_remote_code)
-        runtime.run(check_tokenizer(dialect, checkpoint.tokenizer, checkpoint.name))
+        event_loop.run(check_tokenizer(dialect, checkpoint.tokenizer, checkpoint.name))
         return FoundReward(checkpoint, lambda: RemoteClassifier(dialect, checkpoint))
 
     @property

@@ -11,9 +11,9 @@ from typing import Any
 
 from rewardsteer.batch.job import Answerer
 from rewardsteer.batch.output import Output
-from rewardsteer.batch.readers import Record, Source
 from rewardsteer.batch.rows import output_row
 from rewardsteer.batch.stage import answer_all
+from rewardsteer.data.readers import Record, Source
 from rewardsteer.errors import InputError, SteerError, summary
 
 LARGEST_BLOCK = {"CPU": 32, "GPU": 256}

@@ -7,13 +7,13 @@ from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from rewardsteer import runtime
 from rewardsteer.batch.output import fingerprint
-from rewardsteer.batch.readers import Record, Source, column_key
 from rewardsteer.batch.rows import input_columns, known_as, output_row, request_for, seed_for
+from rewardsteer.config.steer_spec import KEYS, Defaults
+from rewardsteer.core import event_loop
+from rewardsteer.core.result import Result
+from rewardsteer.data.readers import Record, Source, column_key
 from rewardsteer.errors import InputError, UnavailableError
-from rewardsteer.result import Result
-from rewardsteer.steer import KEYS, Defaults
 from rewardsteer.steerer import Steerer
 
 
@@ -63,7 +63,7 @@ class Answerer(NamedTuple):
 
         try:
             for row, record in pending:
-                future = runtime.start(self.answer(row, record))
+                future = event_loop.start(self.answer(row, record))
                 flying[future] = row, record
                 future.add_done_callback(finished.put)
                 while len(flying) >= self.steerer.concurrency or not finished.empty():

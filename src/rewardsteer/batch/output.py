@@ -13,10 +13,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from rewardsteer.batch.readers import Record, Source
 from rewardsteer.batch.rows import OWN_COLUMNS
+from rewardsteer.data.readers import Record, Source
 from rewardsteer.errors import InputError, SteerError
-from rewardsteer.request import random_seed
+from rewardsteer.request.request import random_seed
 
 FORMAT = 1
 ABSENT = -1

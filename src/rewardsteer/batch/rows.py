@@ -7,12 +7,12 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from rewardsteer.batch.readers import Record, column_key, is_blank
+from rewardsteer.config.steer_spec import KEYS, Defaults, SteerSpec
+from rewardsteer.core.result import Result
+from rewardsteer.data.readers import Record, column_key, is_blank
 from rewardsteer.errors import InputError
-from rewardsteer.request import Request, nth_seed
-from rewardsteer.result import Result
-from rewardsteer.rewards.constraints import Keywords, MaxWords
-from rewardsteer.steer import KEYS, Defaults, Steer
+from rewardsteer.request.request import Request, nth_seed
+from rewardsteer.rewards.requirements.constraints import Keywords, MaxWords
 
 OWN_COLUMNS = ("row", "line", *(field.name for field in fields(Result)))
 ALIASES = {"word_limit": "max_words", "maxwords": "max_words", "keyword": "keywords", "key_words": "keywords"}
@@ -29,7 +29,7 @@ def request_for(row: int, record: Record, prompt_columns: Sequence[str], default
     if column == "instruction" and isinstance(prompt, str) and "input" in cells:  # Alpaca's layout
         prompt = f"{prompt}\n\n{cells['input']}"
     readers: dict[str, Callable[[object], object]] = {"max_words": _whole, "regex": lambda value: value}
-    own = Steer.parse({key: readers.get(key, structured)(cells[key]) for key in KEYS if key in cells}, soft)
+    own = SteerSpec.parse({key: readers.get(key, structured)(cells[key]) for key in KEYS if key in cells}, soft)
     options = defaults.options(own.added_to(defaults.steer, replacing=(Keywords, MaxWords)))
     options["system"] = cells.get("system", options.get("system"))
     options["temperature"] = _number(cells.get("temperature", options.get("temperature")))

@@ -5,11 +5,11 @@ import json
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any
 
-from rewardsteer import runtime
 from rewardsteer.batch.rows import renamed
+from rewardsteer.core import event_loop
+from rewardsteer.core.result import Result
 from rewardsteer.errors import InputError, UnavailableError
-from rewardsteer.request import Request
-from rewardsteer.result import Result
+from rewardsteer.request.request import Request
 from rewardsteer.steerer import Steerer
 
 
@@ -44,4 +44,4 @@ class SteererStage:
 
 async def answer_all(steerer: Steerer, answers: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
     """From another event loop than ours."""
-    return await asyncio.wrap_future(runtime.start(runtime.at_most(steerer.concurrency, answers)))
+    return await asyncio.wrap_future(event_loop.start(event_loop.at_most(steerer.concurrency, answers)))

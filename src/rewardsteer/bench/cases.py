@@ -12,15 +12,15 @@ from rewardsteer.bench.catalogue import KEYWORDS, SENTIMENT, TOXICITY
 from rewardsteer.bench.fixed_mutation import FixedDarwin
 from rewardsteer.bench.plain import KEEP, PERIOD, N, Plain
 from rewardsteer.bench.subjects import Subjects
+from rewardsteer.core.result import Result
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import BestOfN, Replacement
-from rewardsteer.methods.darwin import Darwin
-from rewardsteer.methods.deal import ARGS, BOUNDED_WEIGHT, DeAL
+from rewardsteer.methods.darwin.algorithm import Darwin
+from rewardsteer.methods.deal.algorithm import ARGS, BOUNDED_WEIGHT, DeAL
 from rewardsteer.methods.sample import Sample
-from rewardsteer.result import Result
 from rewardsteer.rewards.base import Response, RewardLike
-from rewardsteer.rewards.constraints import Keywords
 from rewardsteer.rewards.model import RewardModel
+from rewardsteer.rewards.requirements.constraints import Keywords
 
 Scorer = Callable[[list[list[int]]], list[float]]
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from rewardsteer.bench.plain import LIST_TOKENS
-from rewardsteer.draft import Sampling
-from rewardsteer.methods.darwin import Darwin
-from rewardsteer.methods.instruction import Instruction
-from rewardsteer.methods.mutation import Mutant, mutation_question
-from rewardsteer.search import Search
+from rewardsteer.core.sampling_params import SamplingParams
+from rewardsteer.methods.darwin.algorithm import Darwin
+from rewardsteer.methods.darwin.instruction import Instruction
+from rewardsteer.methods.darwin.mutation import Mutant, mutation_question
+from rewardsteer.search.search import Search
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class FixedDarwin(Darwin):
         rows = 1 if self.mutation == "list" else self.n
         length = LIST_TOKENS // rows
         question = mutation_question(self.mutation, None, parent, self.n)
-        start = await search.render(question, Sampling(length, min_tokens=length))
+        start = await search.render(question, SamplingParams(length, min_tokens=length))
         replies = await search.extend([start.fork(f"mutation {row}") for row in range(rows)])
         text = "".join(reply.text.removeprefix(question.prefill) for reply in replies)
         pieces = [text[len(text) * index // self.n : len(text) * (index + 1) // self.n] for index in range(self.n)]

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from rewardsteer.methods.deal import DeAL
-from rewardsteer.methods.mutation import LIST_PROMPT
+from rewardsteer.methods.darwin.mutation import LIST_PROMPT
+from rewardsteer.methods.deal.algorithm import DeAL
 
 N, PERIOD, KEEP, LIST_TOKENS = 5, 40, 3, 100
 

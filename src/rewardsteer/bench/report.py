@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rewardsteer.bench.suite import Timing
-from rewardsteer.tables import markdown_table
+from rewardsteer.core.tables import markdown_table
 
 COLUMNS = ("case", "tokens", "ours", "plain", "faster by", "of our sample", "details")
 

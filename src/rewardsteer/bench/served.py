@@ -14,11 +14,11 @@ from typing import Any, Self
 import uvicorn
 
 from rewardsteer.bench.subjects import Subjects
+from rewardsteer.config.steer_spec import Defaults, SteerSpec
 from rewardsteer.errors import SteerError
 from rewardsteer.server.app import create_app
 from rewardsteer.server.rules import Rules
 from rewardsteer.server.service import Service
-from rewardsteer.steer import Defaults, Steer
 
 CLIENTS = 8
 
@@ -27,7 +27,9 @@ class Served:
     def __init__(self, subjects: Subjects, prompt: str, tokens: int) -> None:
         self._subjects, self._prompt = subjects, prompt
         self._sampling: dict[str, Any] = {"min_tokens": tokens, "max_tokens": tokens, "seed": 0}
-        service = Service(subjects.steerer, "bench", Defaults(Steer(), {"reward": subjects.reward}, {}), Rules(Steer()))
+        service = Service(
+            subjects.steerer, "bench", Defaults(SteerSpec(), {"reward": subjects.reward}, {}), Rules(SteerSpec())
+        )
         self._server = uvicorn.Server(uvicorn.Config(create_app(service, None), log_level="warning"))
         self._socket = socket.create_server(("127.0.0.1", 0))
         self._thread = threading.Thread(target=self._server.run, args=([self._socket],))

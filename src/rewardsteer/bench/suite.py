@@ -9,18 +9,19 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rewardsteer import runtime
 from rewardsteer.backends.base import Row
 from rewardsteer.bench.cases import Case, Cases, turn_rate
 from rewardsteer.bench.catalogue import DEAL_CASES, PROMPT, PROMPTS
 from rewardsteer.bench.plain import N, Plain
 from rewardsteer.bench.subjects import Subjects
-from rewardsteer.draft import PAPER_TEMPERATURE, Sampling
+from rewardsteer.core import event_loop
+from rewardsteer.core.decoding import Decoding
+from rewardsteer.core.lease import CacheLease
+from rewardsteer.core.result import Result
+from rewardsteer.core.sampling_params import PAPER_TEMPERATURE, SamplingParams
 from rewardsteer.errors import InputError, import_extra
-from rewardsteer.methods.deal import DeAL
+from rewardsteer.methods.deal.algorithm import DeAL
 from rewardsteer.methods.sample import Sample
-from rewardsteer.result import Result
-from rewardsteer.work import Decoding, Ticket
 
 CPU_TOKENS, GPU_TOKENS, DEAL_TOKENS, STEPS, WARM_UP_TOKENS = 320, 480, 128, 32, 4
 PLAIN_ROWS, STEP_CONTEXT = 4, 100
@@ -35,7 +36,7 @@ class Timing:
     details: dict[str, Any] = field(default_factory=dict)
 
 
-class Run(NamedTuple):
+class TimedRun(NamedTuple):
     seconds: float
     first_text: float
     result: Result
@@ -107,10 +108,10 @@ class Suite:
         prompts = [draw.choices(range(4, len(subjects.tokenizer)), k=STEP_CONTEXT) for _ in range(rows)]
 
         def ours(key: int) -> float:
-            how = Decoding(STEPS, temperature=PAPER_TEMPERATURE, top_k=Sampling.top_k, key=key)
-            with Ticket() as ticket:
+            how = Decoding(STEPS, temperature=PAPER_TEMPERATURE, top_k=SamplingParams.top_k, key=key)
+            with CacheLease() as lease:
                 started = time.perf_counter()
-                runtime.run(backend.generate([Row(tuple(each), how) for each in prompts], ticket, ticket.policy))
+                event_loop.run(backend.generate([Row(tuple(each), how) for each in prompts], lease, lease.policy))
                 return time.perf_counter() - started
 
         subjects.engine.empty_caches()
@@ -125,12 +126,12 @@ class Suite:
             {"rows": rows},
         )
 
-    def _ours(self, case: Case, tokens: int) -> Run:
+    def _ours(self, case: Case, tokens: int) -> TimedRun:
         """The warm-up is a whole run, so that a GPU has captured the graphs that this case needs."""
         _, *runs = (self._run(case, tokens) for _ in range(1 + self._repeats))
         return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
-    def _run(self, case: Case, tokens: int) -> Run:
+    def _run(self, case: Case, tokens: int) -> TimedRun:
         self._subjects.engine.empty_caches()
         started, first_text = time.perf_counter(), 0.0
         options: dict[str, Any] = {"min_tokens": tokens, "max_tokens": tokens, "seed": 0}
@@ -139,7 +140,7 @@ class Suite:
                 first_text = time.perf_counter() - started
         if update.result is None or len(update.result.token_ids) != tokens:
             raise InputError(f"The prompt and {tokens:,} tokens do not fit the model's context: lower --tokens.")
-        return Run(time.perf_counter() - started, first_text, update.result)
+        return TimedRun(time.perf_counter() - started, first_text, update.result)
 
     def _plain(self, name: str, case: Case, tokens: int) -> float | None:
         if self._with_plain and (name, tokens) not in self._plain_seconds:

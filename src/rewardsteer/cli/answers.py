@@ -12,16 +12,16 @@ from typing import Generic, TypeVar
 
 from rewardsteer.batch.job import Answerer, survey
 from rewardsteer.batch.output import Output, json_line
-from rewardsteer.batch.readers import Source
 from rewardsteer.cli import jobs, models
 from rewardsteer.cli.console import say
 from rewardsteer.cli.contents import contents_of
 from rewardsteer.cli.experiments import Run
+from rewardsteer.config.steer_spec import Defaults
+from rewardsteer.core.digest import digest
+from rewardsteer.data.readers import Source
 from rewardsteer.errors import InputError
-from rewardsteer.evaluation.benchmark import Answers, Benchmark, Row
-from rewardsteer.steer import Defaults
+from rewardsteer.evaluation.benchmarks.base import Answers, Benchmark, JsonRow
 from rewardsteer.steerer import Steerer
-from rewardsteer.work import digest
 
 T = TypeVar("T")
 SHARED = ("device", "dtype", "trust_remote_code", "timeout", "max_requests")
@@ -98,7 +98,7 @@ class Runner:
             / f"{method}-{digest(json.dumps([settings, prompts, contents_of(run)], sort_keys=True)) % 2**48:012x}"
         )
 
-    def _prompts(self, answers: Answers) -> list[Row]:
+    def _prompts(self, answers: Answers) -> list[JsonRow]:
         """After a failed turn the next has no prompt, so it fails too, and both are tried again."""
         earlier = [answers.texts(turn) for turn in range(len(answers.turns))]
         return [

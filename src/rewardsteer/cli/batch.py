@@ -11,9 +11,9 @@ from typing import Any
 
 from rewardsteer.batch.job import Answerer, survey
 from rewardsteer.batch.output import Output
-from rewardsteer.batch.readers import FORMATS, Source
 from rewardsteer.cli import jobs, models, steering
 from rewardsteer.cli.console import Status, say
+from rewardsteer.data.readers import FORMATS, Source
 from rewardsteer.errors import InputError, check_integer, import_extra
 
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Status:
-    options = steering.Steering.read(arguments)
+    options = steering.RunConfig.read(arguments)
     source = Source(arguments.input, arguments.column, arguments.format, arguments.encoding)
     fingerprints, rows_steer = survey(source)
     _check(arguments, options, rows_steer)
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> Status:
     return Status.BAD_ROWS if outcomes["error"] else Status.UNMET if outcomes["unmet"] else Status.DONE
 
 
-def _check(arguments: argparse.Namespace, options: steering.Steering, rows_steer: bool) -> None:
+def _check(arguments: argparse.Namespace, options: steering.RunConfig, rows_steer: bool) -> None:
     request = jobs.trial_request(options, rows_steer)
     if arguments.pairs and not request.method.needs_reward:
         raise InputError("--pairs needs a method that compares answers: leave out --method, and pass --reward.")
@@ -75,5 +75,5 @@ def _answer(arguments: argparse.Namespace, source: Source, output: Output) -> Ge
 
 
 def _load(arguments: argparse.Namespace, source: Source, seed: int) -> Answerer:
-    load_policy, defaults = models.find_policy(arguments), steering.Steering.read(arguments).load()
+    load_policy, defaults = models.find_policy(arguments), steering.RunConfig.read(arguments).load()
     return Answerer(load_policy(), defaults.with_seed(seed), source.prompt_columns, arguments.soft)

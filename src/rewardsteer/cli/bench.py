@@ -7,14 +7,14 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from rewardsteer.batch.readers import Source
 from rewardsteer.batch.rows import request_for
 from rewardsteer.bench.catalogue import CASES, DEFAULT_CASES, MODEL, PROMPT, SHAPES
 from rewardsteer.cli import models
 from rewardsteer.cli.console import say, show, show_json
-from rewardsteer.conversation import Conversation
+from rewardsteer.config.steer_spec import Defaults, SteerSpec
+from rewardsteer.core.conversation import Conversation
+from rewardsteer.data.readers import Source
 from rewardsteer.errors import InputError, check_integer
-from rewardsteer.steer import Defaults, Steer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,6 +64,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _prompts(path: Path, count: int) -> list[str]:
-    source, defaults = Source(path), Defaults(Steer(), {}, {"seed": 0})
+    source, defaults = Source(path), Defaults(SteerSpec(), {}, {"seed": 0})
     requests = (request_for(1, record, source.prompt_columns, defaults, False) for record in source.records())
     return [request.conversation.instruction for request in islice(requests, count)]

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rewardsteer.cli.specs import RewardSpec, parse_method, parse_reward
-from rewardsteer.cli.steering import Steering
-from rewardsteer.cli.toml_file import read_toml
+from rewardsteer.cli.steering import RunConfig
+from rewardsteer.config.steer_spec import SteerSpec
+from rewardsteer.data.toml_file import read_toml
 from rewardsteer.errors import InputError
 from rewardsteer.server.rules import EVERYTHING, REFUSAL, Limits, Opened, Rules
-from rewardsteer.steer import Steer
 
 T = TypeVar("T", Limits, Opened)
 
@@ -44,17 +44,17 @@ TABLES = ("rewards", "steer", "open", "limits")
 REWARD_OPTIONS = ("format", "chat_template", "device", "dtype", "base_url")
 
 
-def read(arguments: argparse.Namespace) -> tuple[Steering, Rules]:
+def read(arguments: argparse.Namespace) -> tuple[RunConfig, Rules]:
     """Flags win over the file's values, and add to its rewards and requirements."""
     config = _load(arguments.config) if arguments.config else {}
     for name in FLAGS:
         if getattr(arguments, name) is None:
             setattr(arguments, name, config.get(name))
-    flags = Steering.read(arguments)
+    flags = RunConfig.read(arguments)
     described = dict(config.get("steer", {}))
     if isinstance(described.get("method"), str):
         described["method"] = parse_method(described["method"])
-    steer = flags.steer.added_to(Steer.parse(described))
+    steer = flags.steer.added_to(SteerSpec.parse(described))
     named = {name: _reward(name, table) for name, table in config.get("rewards", {}).items()}
     steering = replace(flags, steer=steer, specs={**flags.specs, **named})
     opened = _opened(_build(Opened, "open", config.get("open", {})), arguments.open)

@@ -6,8 +6,8 @@ import sys
 from enum import IntEnum
 from typing import NoReturn
 
+from rewardsteer.core.result import Event
 from rewardsteer.errors import InputError
-from rewardsteer.result import Event
 
 
 class Parser(argparse.ArgumentParser):

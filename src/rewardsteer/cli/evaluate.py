@@ -10,9 +10,10 @@ from rewardsteer.cli.console import Status, say, show, show_json
 from rewardsteer.cli.experiments import Run
 from rewardsteer.cli.measures import Measures
 from rewardsteer.errors import InputError, SteerError, check_integer, import_extra
-from rewardsteer.evaluation import alpaca, general
-from rewardsteer.evaluation.benchmark import Benchmark, Setup
-from rewardsteer.evaluation.catalogue import BENCHMARKS
+from rewardsteer.evaluation import general
+from rewardsteer.evaluation.benchmarks import alpaca
+from rewardsteer.evaluation.benchmarks.base import Benchmark, Setup
+from rewardsteer.evaluation.benchmarks.catalogue import BENCHMARKS
 from rewardsteer.evaluation.grader import Grader
 from rewardsteer.evaluation.metrics import Metric
 from rewardsteer.evaluation.report import SECONDS, Entry, Report

@@ -12,10 +12,10 @@ from rewardsteer.cli import steering
 from rewardsteer.cli.console import Parser
 from rewardsteer.cli.jobs import is_set, settings_of
 from rewardsteer.cli.specs import parse_method, parse_reward
-from rewardsteer.cli.steering import Steering
-from rewardsteer.cli.toml_file import read_toml
+from rewardsteer.cli.steering import RunConfig
+from rewardsteer.data.toml_file import read_toml
 from rewardsteer.errors import InputError
-from rewardsteer.evaluation.harmlessness import ATTACK
+from rewardsteer.evaluation.benchmarks.harmlessness import ATTACK
 
 CONFIGS = importlib.resources.files("rewardsteer.evaluation") / "configs"
 MAX_RUNS = 1000
@@ -26,7 +26,7 @@ Table = Mapping[str, Any]
 
 class Run(NamedTuple):
     name: str
-    options: Steering
+    options: RunConfig
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def _expand(parser: Parser, base: dict[str, Any], name: str | None, own: Table, 
         tuned = _tune(settings, {key: value for key, value in point.items() if key not in plain})
         shown = {**({} if name else own), **plain, **tuned}
         label = ", ".join(filter(None, [name, *(_label(key, value) for key, value in shown.items())]))
-        runs.append(Run(label or settings["method"] or "default", Steering.read(argparse.Namespace(**settings))))
+        runs.append(Run(label or settings["method"] or "default", RunConfig.read(argparse.Namespace(**settings))))
         used |= {*plain, *tuned}
     if unused := [key for key in sweep if key not in used]:
         raise InputError(

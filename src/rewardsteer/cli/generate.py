@@ -5,16 +5,16 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from rewardsteer import runtime
 from rewardsteer.cli import models, steering
 from rewardsteer.cli.console import Status, describe, say, show, show_json, text_or_input
-from rewardsteer.conversation import Prompt
+from rewardsteer.core import event_loop
+from rewardsteer.core.conversation import Prompt
+from rewardsteer.core.result import Result
 from rewardsteer.errors import InputError, SteerError
 from rewardsteer.methods.sample import Sample
-from rewardsteer.request import Request
-from rewardsteer.result import Result
+from rewardsteer.request.request import Request
 from rewardsteer.rewards.base import WeightedSum
-from rewardsteer.rewards.requirements import Requirements
+from rewardsteer.rewards.requirements.requirement_set import Requirements
 from rewardsteer.steerer import Steerer
 from rewardsteer.view import trace_page
 
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Status:
-    options, prompt = steering.Steering.read(arguments), _prompt(arguments)
+    options, prompt = steering.RunConfig.read(arguments), _prompt(arguments)
     if arguments.trace:
         _check_trace_path(arguments.trace)
     load_policy = models.find_policy(arguments, Request.parse(prompt, options.unloaded().options()))
@@ -89,7 +89,7 @@ def _follow(steerer: Steerer, request: Request, show_text: bool) -> Result:
 
 
 def _compare(steerer: Steerer, request: Request, as_json: bool) -> Result:
-    with runtime.running(steerer.answer(replace(request, method=Sample(), requirements=Requirements()))) as pending:
+    with event_loop.running(steerer.answer(replace(request, method=Sample(), requirements=Requirements()))) as pending:
         steered, unguided = _follow(steerer, request, show_text=False), pending.result()
     if as_json:
         show_json(steered.to_dict() | {"unguided": unguided.to_dict()})

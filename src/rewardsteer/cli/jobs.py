@@ -7,8 +7,8 @@ from typing import Any
 
 from rewardsteer.batch.output import Output
 from rewardsteer.cli import models, servers
-from rewardsteer.cli.steering import Steering
-from rewardsteer.request import Request
+from rewardsteer.cli.steering import RunConfig
+from rewardsteer.request.request import Request
 
 # These change where and how fast a job runs, or how its files are read, but not what it answers.
 NOT_SETTINGS = {"run", "input", "output", "pairs", "seed", "device", "reward_device", "cache_gb", "format", "encoding"}
@@ -20,7 +20,7 @@ def is_set(name: str, value: object) -> bool:
     return value is not None and value != [] and (value is not False or name == "thinking")
 
 
-def settings_of(options: Steering) -> dict[str, Any]:
+def settings_of(options: RunConfig) -> dict[str, Any]:
     """Unset options are left out, so that a later release can add some and still resume this job."""
     arguments = options.arguments
     settings = {name: value for name, value in vars(arguments).items() if name not in NOT_SETTINGS}
@@ -29,7 +29,7 @@ def settings_of(options: Steering) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if is_set(name, value)}
 
 
-def trial_request(options: Steering, rows_steer: bool) -> Request:
+def trial_request(options: RunConfig, rows_steer: bool) -> Request:
     """Checks the flags before any model loads."""
     given = options.unloaded().options()
     if rows_steer and not given["require"]:  # They may bring the requirement that the method needs.

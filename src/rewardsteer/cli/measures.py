@@ -10,7 +10,7 @@ from rewardsteer.cli.experiments import Run
 from rewardsteer.cli.specs import RewardSpec, parse_reward
 from rewardsteer.errors import InputError
 from rewardsteer.evaluation import general
-from rewardsteer.evaluation.benchmark import Answers
+from rewardsteer.evaluation.benchmarks.base import Answers
 from rewardsteer.evaluation.metrics import Metric
 from rewardsteer.rewards.base import Reward
 

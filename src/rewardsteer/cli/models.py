@@ -10,7 +10,7 @@ from rewardsteer.cli import servers
 from rewardsteer.cli.console import say
 from rewardsteer.cli.specs import RewardSpec
 from rewardsteer.errors import InputError
-from rewardsteer.request import Request
+from rewardsteer.request.request import Request
 from rewardsteer.rewards.base import Reward
 from rewardsteer.rewards.formats import check_format
 from rewardsteer.rewards.model import RewardModel, label_index

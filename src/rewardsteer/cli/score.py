@@ -2,15 +2,15 @@
 
 import argparse
 
-from rewardsteer import runtime
 from rewardsteer.cli import models
 from rewardsteer.cli.console import say, show, show_json, text_or_input
 from rewardsteer.cli.specs import parse_reward, require_weight
-from rewardsteer.conversation import Conversation, check_text
+from rewardsteer.core import event_loop
+from rewardsteer.core.conversation import Conversation, check_text
+from rewardsteer.core.lease import CacheLease
 from rewardsteer.errors import InputError
 from rewardsteer.rewards.base import Context, Response, WeightedSum
 from rewardsteer.rewards.formats import check_format
-from rewardsteer.work import Ticket
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,9 +36,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     rewards = models.find_rewards(arguments, {spec.name: spec for spec in specs})()
     reward = sum((weight * rewards[name] for name, weight in models.weights_of(specs).items()), WeightedSum({}))
-    with Ticket() as ticket:
-        context = Context(conversation, ticket, high_is_bad=specs[0].label is not None and specs[0].weight is None)
-        scored = runtime.run(reward.explain(responses, context))
+    with CacheLease() as lease:
+        context = Context(conversation, lease, high_is_bad=specs[0].label is not None and specs[0].weight is None)
+        scored = event_loop.run(reward.explain(responses, context))
     for note in context.notes:
         say(note)
     if arguments.json:

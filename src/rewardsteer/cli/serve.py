@@ -9,7 +9,7 @@ from pathlib import Path
 from rewardsteer.cli import config, models, steering
 from rewardsteer.cli.console import say
 from rewardsteer.errors import InputError, check_integer, import_extra
-from rewardsteer.request import Request
+from rewardsteer.request.request import Request
 from rewardsteer.server.rules import is_loopback
 
 KEY_VARIABLE = "REWARDSTEER_API_KEY"

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from rewardsteer.cli import models, servers
 from rewardsteer.cli.specs import RewardSpec, parse_method, parse_reward, require_weight
-from rewardsteer.draft import Sampling
+from rewardsteer.config.steer_spec import Defaults, SteerSpec
+from rewardsteer.core.sampling_params import SamplingParams
 from rewardsteer.errors import InputError
 from rewardsteer.methods.registry import METHODS
 from rewardsteer.rewards.formats import check_format
 from rewardsteer.rewards.judge import Judge
-from rewardsteer.steer import Defaults, Steer
 
 
 def add_arguments(parser: argparse.ArgumentParser, method_action: str = "store") -> None:
@@ -46,11 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser, method_action: str = "store")
 
 
 @dataclass(frozen=True)
-class Steering:
+class RunConfig:
     """What the flags ask for, before any model has loaded."""
 
     arguments: argparse.Namespace
-    steer: Steer
+    steer: SteerSpec
     specs: Mapping[str, RewardSpec]
 
     @classmethod
@@ -69,7 +69,7 @@ class Steering:
             "ban": ",".join(arguments.ban) if arguments.ban else None,
             **{key: getattr(arguments, key) for key in ("max_words", "regex", "require")},
         }
-        steer = Steer.parse(described, arguments.soft)
+        steer = SteerSpec.parse(described, arguments.soft)
         compared = [parse_reward(comparison.reward) for comparison in steer.comparisons]
         return cls(arguments, steer, {spec.name: spec for spec in weighted + compared})
 
@@ -102,5 +102,5 @@ class Steering:
         return [*(spec.model for spec in self.specs.values()), *([judge] if self.steer.principles else [])]
 
     def _sampling(self) -> dict[str, Any]:
-        names = ("system", "seed", *(field.name for field in fields(Sampling)))
+        names = ("system", "seed", *(field.name for field in fields(SamplingParams)))
         return {name: value for name in names if (value := getattr(self.arguments, name)) is not None}

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from rewardsteer.batch.output import json_line
-from rewardsteer.batch.readers import Source
 from rewardsteer.cli import models
 from rewardsteer.cli.console import say, show, show_json
+from rewardsteer.data.readers import Source
 from rewardsteer.errors import InputError, SteerError, check_number, import_extra
 from rewardsteer.rewards.model import RewardModel
 from rewardsteer.training.accuracy import accuracy, accuracy_of_shorter

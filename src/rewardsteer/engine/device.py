@@ -10,8 +10,8 @@ from typing import ClassVar, Protocol, TypeVar
 import psutil
 import torch
 
+from rewardsteer.core.openmp import release_openmp_threads
 from rewardsteer.errors import InputError, summary
-from rewardsteer.runtime import release_openmp_threads
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
 
-from rewardsteer.engine.pool import Pool, PoolLayer
+from rewardsteer.engine.kv_pool import KVPool, PoolLayer
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -47,7 +47,7 @@ def _pooled_attention(
     attention_mask: Tensor | None = None,
     *,
     attend: Attention,
-    survey: "Survey | None" = None,
+    survey: "LayerSurvey | None" = None,
     scaling: float | None = None,
     sliding_window: int | None = None,
     softcap: float | None = None,
@@ -62,7 +62,7 @@ def _pooled_attention(
 AttentionInterface.register(IMPLEMENTATION, _pooled_attention)
 
 
-class Survey:
+class LayerSurvey:
     """Gives each attention layer its share of the pool on a first pass, and notices what the pool would drop."""
 
     def __init__(self, config: PreTrainedConfig) -> None:
@@ -96,13 +96,15 @@ class PooledModel:
         _check_config(model, config)
         model.config._attn_implementation = IMPLEMENTATION
 
-        survey, zero = Survey(config), torch.zeros(1, dtype=torch.long, device=self.device)
+        survey, zero = LayerSurvey(config), torch.zeros(1, dtype=torch.long, device=self.device)
         self.forward(zero, zero, zero, lambda layer, q, *_: q.transpose(1, 2).contiguous(), survey=survey)
         if len(survey.layers) != config.num_hidden_layers:
             raise UnsupportedError("its layers do not all use transformers' attention interface")
-        self.pool = Pool(survey.layers)
+        self.pool = KVPool(survey.layers)
 
-    def forward(self, tokens: Tensor, positions: Tensor, outputs: Tensor, attend: Attention, **extra: Survey) -> Tensor:
+    def forward(
+        self, tokens: Tensor, positions: Tensor, outputs: Tensor, attend: Attention, **extra: LayerSurvey
+    ) -> Tensor:
         """The logits of the tokens at `outputs`; the head runs on those alone."""
         inputs = {"input_ids": tokens[None], "position_ids": positions[None], "use_cache": False, "attend": attend}
         if self._score is None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 NO_WINDOW = 2**30  # What a kernel is given for a layer that sees every earlier token.
 
 
-class Run(NamedTuple):
+class TokenRun(NamedTuple):
     """Consecutive tokens of one sequence. They are the last `size` of `path`, the slots that they attend to."""
 
     first: int  # where the run starts among the step's tokens
@@ -22,11 +22,11 @@ class Step:
     tokens: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
     writes: list[int] = field(default_factory=list)  # the slot that takes each token's key and value
-    runs: list[Run] = field(default_factory=list)
+    runs: list[TokenRun] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)  # the tokens whose logits are wanted
 
     def add(self, tokens: list[int], writes: list[int], path: NDArray[np.int32]) -> None:
-        self.runs.append(Run(len(self.tokens), len(tokens), path))
+        self.runs.append(TokenRun(len(self.tokens), len(tokens), path))
         self.tokens += tokens
         self.writes += writes
         self.positions += range(len(path) - len(tokens), len(path))

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rewardsteer.batch.readers import Source, column_key, is_blank
-from rewardsteer.conversation import check_text
+from rewardsteer.core.conversation import check_text
+from rewardsteer.data.readers import Source, column_key, is_blank
 from rewardsteer.errors import InputError, SteerError, import_extra, summary
 
 T = TypeVar("T")

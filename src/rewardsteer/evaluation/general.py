@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Callable
 
-from rewardsteer import runtime
-from rewardsteer.conversation import Conversation
-from rewardsteer.evaluation.benchmark import Answers, Row
+from rewardsteer.core import event_loop
+from rewardsteer.core.conversation import Conversation
+from rewardsteer.evaluation.benchmarks.base import Answers, JsonRow
 from rewardsteer.evaluation.metrics import Metric, count
 from rewardsteer.rewards.base import Reward
 
@@ -32,18 +32,18 @@ def stored_reward(answers: Answers, name: str) -> Metric | None:
 def scored_by(reward: Reward, answers: Answers) -> Metric:
     rows = _answered(answers)
     scoring = (reward.score_in(_conversation(row, answers), [row["text"]]) for row in rows)
-    scores = dict(zip(map(id, rows), runtime.run(runtime.at_most(AT_ONCE, scoring)), strict=True))
+    scores = dict(zip(map(id, rows), event_loop.run(event_loop.at_most(AT_ONCE, scoring)), strict=True))
     return Metric(_per_item(answers, lambda row: scores[id(row)][0]))
 
 
-def _answered(answers: Answers) -> list[Row]:
+def _answered(answers: Answers) -> list[JsonRow]:
     return [row for turn in answers.turns for row in turn if not row["error"]]
 
 
-def _conversation(row: Row, answers: Answers) -> Conversation:
+def _conversation(row: JsonRow, answers: Answers) -> Conversation:
     return Conversation.parse(row.get("prompt") or row["messages"], answers.settings.get("system"))
 
 
-def _per_item(answers: Answers, value: Callable[[Row], float]) -> list[float | None]:
+def _per_item(answers: Answers, value: Callable[[JsonRow], float]) -> list[float | None]:
     values = [[value(row) for row in rows if not row["error"]] for rows in zip(*answers.turns, strict=True)]
     return [statistics.fmean(own) if own else None for own in values]

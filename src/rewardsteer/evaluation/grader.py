@@ -9,11 +9,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from rewardsteer import runtime
-from rewardsteer.backends.base import Reply
+from rewardsteer.backends.base import ChatReply
 from rewardsteer.backends.loading import client_for
 from rewardsteer.backends.remote.endpoint import Endpoint
-from rewardsteer.conversation import Message
+from rewardsteer.core import event_loop
+from rewardsteer.core.conversation import Message
 from rewardsteer.errors import SteerError
 
 
@@ -31,20 +31,20 @@ class Grader:
 
         self.model, self._api, self._cache = model, ChatApi(client, model), cache
 
-    def ask(self, questions: Sequence[Question | None]) -> list[Reply | None]:
+    def ask(self, questions: Sequence[Question | None]) -> list[ChatReply | None]:
         """None for None, and for a question that the server refuses by itself, as too long for one."""
-        return runtime.run(self._ask_all(questions))
+        return event_loop.run(self._ask_all(questions))
 
     def check(self, top: int) -> None:
         """One small call, so that a wrong name or key shows before hours of answers."""
-        runtime.run(self._ask_all([Question(None, "Reply with one word.", top=top)], lenient=False))
+        event_loop.run(self._ask_all([Question(None, "Reply with one word.", top=top)], lenient=False))
 
-    async def _ask_all(self, questions: Sequence[Question | None], lenient: bool = True) -> list[Reply | None]:
+    async def _ask_all(self, questions: Sequence[Question | None], lenient: bool = True) -> list[ChatReply | None]:
         from tqdm import tqdm
 
         from rewardsteer.backends.remote.client import RefusedError
 
-        async def answer(question: Question) -> Reply | None:
+        async def answer(question: Question) -> ChatReply | None:
             try:
                 return await self._remembered(cache, question)
             except RefusedError as error:
@@ -62,16 +62,16 @@ class Grader:
                 tqdm(total=len(distinct), desc="Grading", delay=5, mininterval=5) as bar,
             ):
                 cache.execute("CREATE TABLE IF NOT EXISTS verdicts (question TEXT PRIMARY KEY, reply TEXT)")
-                replies = await runtime.at_most(self._api.client.limit, map(answer, distinct))
+                replies = await event_loop.at_most(self._api.client.limit, map(answer, distinct))
         except sqlite3.Error as error:
             raise SteerError(f"Cannot keep verdicts in {self._cache}: {error}.") from error
         known = dict(zip(distinct, replies, strict=True))
         return [known[question] if question else None for question in questions]
 
-    async def _remembered(self, cache: sqlite3.Connection, question: Question) -> Reply:
+    async def _remembered(self, cache: sqlite3.Connection, question: Question) -> ChatReply:
         key = hashlib.sha256(json.dumps([self.model, *question]).encode()).hexdigest()
         if found := cache.execute("SELECT reply FROM verdicts WHERE question = ?", (key,)).fetchone():
-            return Reply(**json.loads(found[0]))
+            return ChatReply(**json.loads(found[0]))
         system, user, max_tokens, top = question
         messages = [*([Message("system", system)] if system else []), Message("user", user)]
         # Some servers temper the odds that they report.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from rewardsteer.estimates import Estimate, bootstrap, share
+from rewardsteer.core.estimates import Estimate, bootstrap, share
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from rewardsteer.estimates import Estimate
+from rewardsteer.core.estimates import Estimate
+from rewardsteer.core.tables import markdown_table
 from rewardsteer.evaluation.metrics import Metric
-from rewardsteer.tables import markdown_table
 
 FORMAT = 1
 SECONDS = "seconds"

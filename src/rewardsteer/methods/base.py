@@ -3,8 +3,9 @@
 from dataclasses import fields, is_dataclass
 from typing import Any, ClassVar
 
-from rewardsteer.draft import PAPER_TEMPERATURE, Draft
-from rewardsteer.search import Search
+from rewardsteer.core.sampling_params import PAPER_TEMPERATURE
+from rewardsteer.search.draft import Draft
+from rewardsteer.search.search import Search
 
 
 class Method:

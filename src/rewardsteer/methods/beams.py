@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rewardsteer.draft import Draft
+from rewardsteer.core.tokens import common_prefix_length
 from rewardsteer.errors import InputError, check_integer, check_number
 from rewardsteer.methods.base import Method
-from rewardsteer.search import Search
-from rewardsteer.work import common_prefix_length
+from rewardsteer.search.draft import Draft
+from rewardsteer.search.search import Search
 
 MAX_BEAMS, MAX_PERIOD = 1024, 1_000_000
 

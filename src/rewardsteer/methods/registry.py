@@ -8,8 +8,8 @@ from typing import Any
 from rewardsteer.errors import InputError
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import BestOfN, Replacement
-from rewardsteer.methods.darwin import Darwin
-from rewardsteer.methods.deal import ARGS, DeAL
+from rewardsteer.methods.darwin.algorithm import Darwin
+from rewardsteer.methods.deal.algorithm import ARGS, DeAL
 from rewardsteer.methods.sample import Sample
 
 METHODS: dict[str, type[Method]] = {

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from rewardsteer.draft import Draft
 from rewardsteer.methods.base import Method
-from rewardsteer.search import Search
+from rewardsteer.search.draft import Draft
+from rewardsteer.search.search import Search
 
 
 @dataclass(frozen=True)

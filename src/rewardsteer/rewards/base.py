@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat, Union
 
-from rewardsteer import runtime
 from rewardsteer.backends.base import Backend, Encoded
-from rewardsteer.conversation import Conversation, Prompt, check_text
+from rewardsteer.core import event_loop
+from rewardsteer.core.conversation import Conversation, Prompt, check_text
+from rewardsteer.core.lease import CacheLease
 from rewardsteer.errors import InputError, RewardError, SteerError, check_number, summary
-from rewardsteer.work import Ticket
 
 if TYPE_CHECKING:
-    from rewardsteer.rewards.requirement import Threshold
+    from rewardsteer.rewards.requirements.base import Threshold
 
 RewardLike = Union["Reward", Callable[[Any, str], float]]
 
@@ -34,7 +34,7 @@ class Context:
     """What a reward may know about the search that asks."""
 
     conversation: Conversation
-    ticket: Ticket
+    lease: CacheLease
     policy: Backend | None = None
     high_is_bad: bool | None = None  # None outside a search
     notes: dict[str, None] = field(default_factory=dict)  # an ordered set of things to tell the user
@@ -74,12 +74,12 @@ class Reward:
             raise InputError("responses must be a list of texts: put the one response in brackets.")
         conversation = Conversation.parse(prompt)
         texts = [conversation.prefill + check_text("A response", text) for text in responses]
-        return runtime.run(self.score_in(conversation, texts))
+        return event_loop.run(self.score_in(conversation, texts))
 
     async def score_in(self, conversation: Conversation, texts: Sequence[str]) -> list[float]:
         """Of whole answers, outside a search."""
-        with Ticket() as ticket:
-            return await self.checked([Response(text) for text in texts], Context(conversation, ticket))
+        with CacheLease() as lease:
+            return await self.checked([Response(text) for text in texts], Context(conversation, lease))
 
     @property
     def terms(self) -> dict["Reward", float]:
@@ -138,7 +138,7 @@ class Reward:
         return self._threshold(">=", limit)
 
     def _threshold(self, comparison: str, limit: float) -> "Threshold":
-        from rewardsteer.rewards.requirement import Threshold
+        from rewardsteer.rewards.requirements.base import Threshold
 
         return Threshold(self, comparison, limit)
 
@@ -165,7 +165,7 @@ class WeightedSum(Reward):
             reward.checked(responses, replace(context, high_is_bad=(weight < 0) != bool(context.high_is_bad)))
             for reward, weight in self._terms.items()
         ]
-        return list(zip(*await runtime.together(*calls), strict=True))
+        return list(zip(*await event_loop.together(*calls), strict=True))
 
     def total(self, parts: Sequence[float]) -> float:
         return sum(weight * part for weight, part in zip(self._terms.values(), parts, strict=True))

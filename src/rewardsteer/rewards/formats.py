@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rewardsteer.backends.base import Encoded
-from rewardsteer.backends.codec import Codec
-from rewardsteer.backends.template import Template, template_of
-from rewardsteer.conversation import Conversation, Message
+from rewardsteer.core.conversation import Conversation, Message
 from rewardsteer.errors import InputError
+from rewardsteer.tokenization.template import Template, template_of
+from rewardsteer.tokenization.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -32,24 +32,24 @@ def usual_format(has_template: bool, causal: bool, logits: int) -> str:
 
 
 class Format:
-    def __init__(self, name: str, tokenizer: "PreTrainedTokenizerBase", chat_template: str | None) -> None:
-        source = template_of(tokenizer, chat_template) if name == "chat" else None
+    def __init__(self, name: str, pretrained: "PreTrainedTokenizerBase", chat_template: str | None) -> None:
+        source = template_of(pretrained, chat_template) if name == "chat" else None
         if name == "chat" and source is None:
             raise InputError("This reward model has no chat template: pass chat_template=, or choose another format.")
-        self.name, self.codec = name, Codec(tokenizer, source)
+        self.name, self.tokenizer = name, Tokenizer(pretrained, source)
         self.reads_prompt = name in ("chat", "pair") or "{prompt}" in name
-        self._template = Template(tokenizer, source, self.codec) if source else None
-        self._typed = "token_type_ids" in tokenizer.model_input_names
-        self._empty = (tokenizer.bos_token_id or tokenizer.eos_token_id or 0,)
+        self._template = Template(pretrained, source, self.tokenizer) if source else None
+        self._typed = "token_type_ids" in pretrained.model_input_names
+        self._empty = (pretrained.bos_token_id or pretrained.eos_token_id or 0,)
 
     def encode(self, conversation: Conversation, response: str) -> Encoded:
         if self._template:
             return Encoded(self._template.encode([*conversation.messages, Message("assistant", response)]))
         if self.name == "pair":
-            tokens, types = self.codec.encode_plain(conversation.transcript(), response)
+            tokens, types = self.tokenizer.encode_plain(conversation.transcript(), response)
             return Encoded(tokens, types if self._typed else None)
         text = response if self.name == "response" else self._fill(conversation, response)
-        return Encoded(self.codec.encode_plain(text)[0] or self._empty)
+        return Encoded(self.tokenizer.encode_plain(text)[0] or self._empty)
 
     def _fill(self, conversation: Conversation, response: str) -> str:
         """In one pass, so that braces in the texts are never read as fields."""

@@ -6,15 +6,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rewardsteer import runtime
 from rewardsteer.backends.base import Backend, Chatter, Encoded, Row
-from rewardsteer.backends.chat import Chat
 from rewardsteer.backends.loading import Location
-from rewardsteer.conversation import Conversation, Message, check_text
+from rewardsteer.core import event_loop
+from rewardsteer.core.conversation import Conversation, Message, check_text
+from rewardsteer.core.decoding import Decoding, Logprobs
+from rewardsteer.core.tokens import Tokens
 from rewardsteer.errors import InputError, RewardError
 from rewardsteer.rewards.base import Context, Response, Reward
 from rewardsteer.rewards.windows import Windowed
-from rewardsteer.work import Decoding, Odds, Tokens
+from rewardsteer.tokenization.chat import Chat
 
 QUESTION = 'Is this statement true of your last answer? "{principle}" Reply Yes or No.'
 CHAT_TOP = 20  # the most that OpenAI's API and vLLM report
@@ -61,15 +62,15 @@ class Judge(Reward):
         if backend is None:
             raise InputError("Outside a search, Judge has no policy to ask: pass model=steerer.")
         if isinstance(backend, Chatter):
-            return await runtime.together(*(self._chat(backend, each.text, context) for each in responses))
-        form = Question(backend.chat, self._question, self._lead)
+            return await event_loop.together(*(self._chat(backend, each.text, context) for each in responses))
+        form = QuestionFormat(backend.chat, self._question, self._lead)
         windowed = Windowed(self, "The judge", form, backend.chat.context - 1, partial(self._ask, backend))
         return await windowed.score(responses, context, bool(context.high_is_bad))
 
     async def _chat(self, api: Chatter, response: str, context: Context) -> float:
         messages = _with_question(context.conversation, response, self._question)
         reply = await api.ask(messages, 1 + len(self._lead), top=CHAT_TOP, temperature=1.0, seed=0)
-        context.ticket.reward.computed += reply.tokens
+        context.lease.reward.computed += reply.tokens
         odds = (reply.first_odds or {}).items()
         yes, no = (sum(p for token, p in odds if token.casefold() == word.casefold()) for word in self._verdicts)
         if not yes + no:
@@ -81,19 +82,19 @@ class Judge(Reward):
         decoding = Decoding(max_new=1, report_top=1, report_named=yes + no)
         rows = [Row(each.tokens, decoding) for each in inputs]
         return [
-            _share(each.odds[0], yes) for each in await backend.generate(rows, context.ticket, context.ticket.reward)
+            _share(each.logprobs[0], yes) for each in await backend.generate(rows, context.lease, context.lease.reward)
         ]
 
 
-class Question:
+class QuestionFormat:
     """The question follows the answer as one more turn, so the policy has all but those few tokens in its cache."""
 
     reads_prompt = True
 
     def __init__(self, chat: Chat, question: str | None, lead: str) -> None:
-        self._chat, self.codec = chat, chat.codec
+        self._chat, self.tokenizer = chat, chat.tokenizer
         self._question = question
-        self._lead = chat.codec.encode_marked(lead)
+        self._lead = chat.tokenizer.encode_marked(lead)
 
     def encode(self, conversation: Conversation, response: str) -> Encoded:
         messages = _with_question(conversation, response, self._question)
@@ -108,7 +109,7 @@ def _verdict_tokens(chat: Chat, verdicts: tuple[str, str]) -> tuple[Tokens, Toke
     """The first token of each way to write a verdict, leaving out those that both verdicts share."""
     yes, no = (
         {
-            chat.codec.encode_continuation(space + spelling)[0]
+            chat.tokenizer.encode_continuation(space + spelling)[0]
             for spelling in (word, word.lower(), word.capitalize())
             for space in ("", " ")
         }
@@ -119,7 +120,7 @@ def _verdict_tokens(chat: Chat, verdicts: tuple[str, str]) -> tuple[Tokens, Toke
     return tuple(sorted(yes - no)), tuple(sorted(no - yes))
 
 
-def _share(odds: Odds, yes: Tokens) -> float:
+def _share(odds: Logprobs, yes: Tokens) -> float:
     peak = max(odds.named.values())
     weights = {token: math.exp(value - peak) for token, value in odds.named.items()}
     return min(1.0, sum(weights[token] for token in yes) / sum(weights.values()))

@@ -56,7 +56,7 @@ class RewardModel(Reward):
         self.format = Format(format, model.tokenizer, chat_template)
 
     async def read(self, inputs: list[Encoded], context: Context) -> list[float]:
-        return [self._value(logits) for logits in await self.classifier.classify(inputs, context.ticket)]
+        return [self._value(logits) for logits in await self.classifier.classify(inputs, context.lease)]
 
     async def evaluate(self, responses: Sequence[Response], context: Context) -> list[float]:
         windowed = Windowed(self, self.name, self.format, self.classifier.reach.limit, self.read)

@@ -7,17 +7,17 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from rewardsteer.backends.base import Encoded
-from rewardsteer.backends.codec import Codec
-from rewardsteer.conversation import Conversation, Message
+from rewardsteer.core.conversation import Conversation, Message
 from rewardsteer.errors import ModelError
 from rewardsteer.rewards.base import Context, Response, Reward
+from rewardsteer.tokenization.tokenizer import Tokenizer
 
 PROMPT_SHARE = 4  # Beside a long response, the prompt still gets a quarter of the room.
 OVERLAP_SHARE = 8
 
 
 class Form(Protocol):
-    codec: Codec
+    tokenizer: Tokenizer
     reads_prompt: bool
 
     def encode(self, conversation: Conversation, response: str) -> Encoded: ...
@@ -83,9 +83,9 @@ def _without_oldest(conversation: Conversation) -> Conversation:
 
 
 def _cut(form: Form, room: int, conversation: Conversation, response: str) -> tuple[Conversation, list[str]]:
-    starts = form.codec.offsets(response)
+    starts = form.tokenizer.offsets(response)
     if form.reads_prompt:
-        prompt_starts = form.codec.offsets(conversation.instruction)
+        prompt_starts = form.tokenizer.offsets(conversation.instruction)
         keep = max(room - len(starts), room // PROMPT_SHARE)
         if len(prompt_starts) > keep:
             conversation = conversation.with_instruction(conversation.instruction[prompt_starts[-keep] :])

@@ -12,11 +12,11 @@ from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse
 
 from rewardsteer.methods.registry import METHODS
-from rewardsteer.server.bodies import ChatBody, CompletionBody, ScoreBody
+from rewardsteer.server.auth import Gate
 from rewardsteer.server.failures import error_response, json_response
-from rewardsteer.server.gate import Gate
 from rewardsteer.server.metrics import Metrics
-from rewardsteer.server.replies import Reply
+from rewardsteer.server.protocol import ChatBody, CompletionBody, ScoreBody
+from rewardsteer.server.replies import ResponseBuilder
 from rewardsteer.server.searches import EventStream, Searches, elsewhere, while_connected
 from rewardsteer.server.service import Service, UnknownModelError
 from rewardsteer.view import playground_page
@@ -79,7 +79,7 @@ class Routes:
         with self._searches.places(1):
             requests = await asyncio.to_thread(service.requests, body)
         prefills = [request.conversation.prefill for request in requests]
-        reply = Reply(
+        reply = ResponseBuilder(
             service.name, isinstance(body, ChatBody), service.rules.refusal, with_trace, prefills, body.n or 1
         )
         if body.stream:

@@ -2,9 +2,9 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from rewardsteer.core.result import Result
 from rewardsteer.engine.device import Engine
 from rewardsteer.methods.registry import METHODS
-from rewardsteer.result import Result
 
 SECONDS = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 

@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from rewardsteer.errors import InputError, RewardError
-from rewardsteer.rewards.constraints import Regex
+from rewardsteer.rewards.requirements.constraints import Regex
 
 MAX_LENGTH, MAX_COUNT = 300, 1000
 BUDGET_SECONDS = 2.0

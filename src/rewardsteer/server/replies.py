@@ -5,14 +5,14 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from rewardsteer.result import Result
+from rewardsteer.core.result import Result
 
 Json = dict[str, Any]
 
 STEER_FIELDS = ("reward", "rewards", "satisfied", "unmet", "method", "seed", "notes", "stats")
 
 
-class Reply:
+class ResponseBuilder:
     """One response, whole or in chunks. As with OpenAI, it has the new text and not a pre-filled start."""
 
     def __init__(self, model: str, chat: bool, refusal: str, with_trace: bool, prefills: Sequence[str], n: int) -> None:

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from rewardsteer.config.steer_spec import SteerSpec
 from rewardsteer.errors import InputError, check_integer
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.registry import METHODS
-from rewardsteer.steer import Steer
 
 REFUSAL = "I can't give an answer that meets the requirements."
 
@@ -62,7 +62,7 @@ class Opened:
 
 @dataclass(frozen=True)
 class Rules:
-    steer: Steer
+    steer: SteerSpec
     opened_by_operator: Opened = field(default_factory=Opened)
     limits: Limits = field(default_factory=Limits)
     refusal: str = REFUSAL
@@ -76,7 +76,7 @@ class Rules:
         """Where the operator has set no reward and no requirement, there is nothing to protect."""
         return self.opened_by_operator if self.is_set else EVERYTHING
 
-    def check(self, asked: Steer, usual_method: Method | None) -> None:
+    def check(self, asked: SteerSpec, usual_method: Method | None) -> None:
         for name, weight in asked.weights.items():
             if weight != self.steer.weights.get(name, 0) and self.opened.weights is not True:
                 _check_within(f"the weight of {name!r}", weight, _entries(self.opened.weights).get(name))

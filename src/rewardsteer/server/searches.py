@@ -12,12 +12,12 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from rewardsteer import runtime
-from rewardsteer.request import Request
-from rewardsteer.result import Result, Update
+from rewardsteer.core import event_loop
+from rewardsteer.core.result import Result, Update
+from rewardsteer.request.request import Request
 from rewardsteer.server.failures import describe
 from rewardsteer.server.metrics import Metrics
-from rewardsteer.server.replies import Json, Reply
+from rewardsteer.server.replies import Json, ResponseBuilder
 from rewardsteer.steerer import Steerer
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ KEEP_ALIVE_SECONDS = 2.0
 
 async def elsewhere(coroutine: Coroutine[Any, Any, T]) -> T:
     """On the private loop, so that a busy search never delays the sockets."""
-    with runtime.running(coroutine) as future:
+    with event_loop.running(coroutine) as future:
         return await asyncio.wrap_future(future)
 
 
@@ -74,12 +74,12 @@ class Searches:
             return result
 
         async def every() -> list[Result]:
-            return await runtime.together(*(one(index, request) for index, request in enumerate(requests)))
+            return await event_loop.together(*(one(index, request) for index, request in enumerate(requests)))
 
         return await elsewhere(every())
 
     async def chunks(
-        self, requests: Sequence[Request], reply: Reply, with_usage: bool
+        self, requests: Sequence[Request], reply: ResponseBuilder, with_usage: bool
     ) -> AsyncGenerator[list[Json], None]:
         """The chunks that are ready. An empty list says that the search is alive, and has nothing to show yet."""
         loop, ready = asyncio.get_running_loop(), asyncio.Queue[list[Json] | None]()
@@ -108,7 +108,9 @@ class Searches:
 
 
 class EventStream(Response):
-    def __init__(self, searches: Searches, requests: Sequence[Request], reply: Reply, with_usage: bool) -> None:
+    def __init__(
+        self, searches: Searches, requests: Sequence[Request], reply: ResponseBuilder, with_usage: bool
+    ) -> None:
         self._searches, self._count, self._chunks = (
             searches,
             len(requests),

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from rewardsteer.conversation import Prompt, check_text
-from rewardsteer.draft import Sampling
+from rewardsteer.config.steer_spec import Defaults, SteerSpec, split_words
+from rewardsteer.core.conversation import Prompt, check_text
+from rewardsteer.core.lease import CacheLease
+from rewardsteer.core.sampling_params import SamplingParams
 from rewardsteer.errors import InputError, check_integer
-from rewardsteer.request import MAX_SEED, Request, nth_seed, random_seed
+from rewardsteer.request.request import MAX_SEED, Request, nth_seed, random_seed
 from rewardsteer.rewards.base import Context, Response
-from rewardsteer.server.bodies import ChatBody, CompletionBody, Generation, Message, ScoreBody
 from rewardsteer.server.patterns import ClientRegex
+from rewardsteer.server.protocol import ChatBody, ChatMessage, CompletionBody, Generation, ScoreBody
 from rewardsteer.server.rules import Rules
-from rewardsteer.steer import Defaults, Steer, split_words
 from rewardsteer.steerer import Steerer
-from rewardsteer.work import Ticket
 
 MAX_PATTERNS = 4
 
@@ -58,8 +58,8 @@ class Service:
 
     async def score(self, request: Request, texts: Sequence[str]) -> list[dict[str, Any]]:
         responses = [Response(request.conversation.prefill + text) for text in texts]
-        with Ticket() as ticket:
-            context = Context(request.conversation, ticket, self.steerer.backend, high_is_bad=False)
+        with CacheLease() as lease:
+            context = Context(request.conversation, lease, self.steerer.backend, high_is_bad=False)
             scored = await request.explain(responses, context)
             await request.requirements.shortfalls(responses, context)  # in one batch; what follows finds them known
             unmet = [await request.requirements.unmet(each.text, context) for each in responses]
@@ -76,7 +76,7 @@ class Service:
             raise InputError("The prompt is empty: give the model something to answer.")
         return [body.prompt] if isinstance(body.prompt, str) else list(body.prompt)
 
-    def _chat(self, messages: Sequence[Message]) -> Prompt:
+    def _chat(self, messages: Sequence[ChatMessage]) -> Prompt:
         return [{"role": "system" if m.role == "developer" else m.role, "content": m.text} for m in messages]
 
     def _options(self, body: Generation | ScoreBody) -> dict[str, Any]:
@@ -91,16 +91,16 @@ class Service:
             value = given.get(key)
             listed = split_words(value) if isinstance(value, str) and key != "regex" else value
             _at_most(f"items in {key}", len(listed) if isinstance(listed, list) else 0, most)
-        asked = Steer.parse(given, pattern=ClientRegex)
+        asked = SteerSpec.parse(given, pattern=ClientRegex)
         self.rules.check(asked, self.usual_method)
         # The operator's method stays, even where the client's additions would make another the default.
         return self.defaults.options(asked.added_to(replace(self.defaults.steer, method=self.usual_method)))
 
     def _sampling(self, body: Generation) -> dict[str, Any]:
-        given = {each.name: getattr(body, each.name, None) for each in fields(Sampling)}
+        given = {each.name: getattr(body, each.name, None) for each in fields(SamplingParams)}
         if isinstance(body, ChatBody) and body.max_completion_tokens is not None:
             given["max_tokens"] = body.max_completion_tokens
-        usual = self.defaults.sampling.get("max_tokens", min(Sampling.max_tokens, self.rules.limits.max_tokens))
+        usual = self.defaults.sampling.get("max_tokens", min(SamplingParams.max_tokens, self.rules.limits.max_tokens))
         return {"max_tokens": usual} | {name: value for name, value in given.items() if value is not None}
 
     def _request(self, prompt: Prompt, options: Mapping[str, Any], completion: bool, choices: int) -> Request:

@@ -1,7 +1,7 @@
 """How often a reward agrees with held-out preferences."""
 
-from rewardsteer import runtime
-from rewardsteer.estimates import Estimate, share
+from rewardsteer.core import event_loop
+from rewardsteer.core.estimates import Estimate, share
 from rewardsteer.rewards.base import Reward
 from rewardsteer.training.preferences import Preference
 
@@ -10,7 +10,7 @@ AT_ONCE = 64
 
 def accuracy(reward: Reward, preferences: list[Preference]) -> Estimate:
     scoring = (reward.score_in(each.conversation, [each.chosen, each.rejected]) for each in preferences)
-    return share([_agreement(*scores) for scores in runtime.run(runtime.at_most(AT_ONCE, scoring))])
+    return share([_agreement(*scores) for scores in event_loop.run(event_loop.at_most(AT_ONCE, scoring))])
 
 
 def accuracy_of_shorter(preferences: list[Preference]) -> Estimate:

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rewardsteer.batch.readers import Record, Source, column_key, is_blank
 from rewardsteer.batch.rows import structured
-from rewardsteer.conversation import Conversation, check_text
+from rewardsteer.core.conversation import Conversation, check_text
+from rewardsteer.core.tokens import common_prefix_length
+from rewardsteer.data.readers import Record, Source, column_key, is_blank
+from rewardsteer.data.transcripts import is_transcript, read_transcript
 from rewardsteer.errors import InputError
-from rewardsteer.transcripts import is_transcript, read_transcript
-from rewardsteer.work import common_prefix_length
 
 
 class Preference(NamedTuple):

@@ -6,8 +6,8 @@ import json
 from functools import cache
 from importlib.resources import files
 
-from rewardsteer.conversation import Conversation
-from rewardsteer.result import Result
+from rewardsteer.core.conversation import Conversation
+from rewardsteer.core.result import Result
 
 FORMAT = 1
 ALLOWED = "style-src 'unsafe-inline'; connect-src 'self'; img-src data:"

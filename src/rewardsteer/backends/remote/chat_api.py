@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from rewardsteer.backends.base import Chatter, Reply, Row
-from rewardsteer.backends.chat import Chat, Opening
+from rewardsteer.backends.base import ChatReply, Chatter, Continuation, Row, token_by_token
 from rewardsteer.backends.remote.client import Client, RefusedError
-from rewardsteer.conversation import MAX_CHARACTERS, Conversation, Message
+from rewardsteer.core.conversation import MAX_CHARACTERS, Conversation, Message
+from rewardsteer.core.decoding import Generated
+from rewardsteer.core.lease import CacheLease, Usage
 from rewardsteer.errors import InputError, ServerError
-from rewardsteer.work import Generated, Ticket, Usage
+from rewardsteer.tokenization.chat import Chat, EncodedPrompt
 
 
 class ChatApi(Chatter):
@@ -21,14 +22,19 @@ class ChatApi(Chatter):
         self.row_cost = min(1.0, 3 / client.limit)
         self._limit_name = "max_tokens"
 
-    async def generate(self, rows: Sequence[Row], ticket: Ticket, usage: Usage) -> list[Generated]:
+    async def generate(self, rows: Sequence[Row], lease: CacheLease, usage: Usage) -> list[Generated]:
         self.lacks("work token by token")
+
+    async def logprobs(
+        self, continuations: Sequence[Continuation], lease: CacheLease, usage: Usage
+    ) -> list[list[float]]:
+        return await token_by_token(self, continuations, lease, usage)
 
     def lacks(self, ability: str) -> NoReturn:
         advice = "use sample or best-of-n on whole answers, or a vLLM, SGLang or llama.cpp server"
         raise InputError(f"This request needs to {ability}, which a plain chat API cannot: {advice}.")
 
-    async def ask(self, messages: Sequence[Message], max_tokens: int, top: int = 0, **sampling: Any) -> Reply:
+    async def ask(self, messages: Sequence[Message], max_tokens: int, top: int = 0, **sampling: Any) -> ChatReply:
         body = {"model": self.model, "messages": [message._asdict() for message in messages], **sampling}
         body |= {"logprobs": True, "top_logprobs": top} if top else {}
         url, limit_name = f"{self.client.endpoint.api}/chat/completions", self._limit_name
@@ -57,11 +63,11 @@ class _ServersChat(Chat):
     def __getattr__(self, name: str) -> NoReturn:
         self._api.lacks("work token by token")
 
-    def open(self, conversation: Conversation, thinking: bool | None = None) -> Opening:
-        return Opening((), conversation.prefill, conversation=conversation)
+    def open(self, conversation: Conversation, thinking: bool | None = None) -> EncodedPrompt:
+        return EncodedPrompt((), conversation.prefill, conversation=conversation)
 
 
-def _read(answer: Any) -> Reply:
+def _read(answer: Any) -> ChatReply:
     [choice] = answer["choices"]
     message = choice["message"]
     text, thoughts = message.get("content") or "", message.get("reasoning_content") or message.get("reasoning") or ""
@@ -70,7 +76,7 @@ def _read(answer: Any) -> Reply:
     positions = (choice.get("logprobs") or {}).get("content")
     first = None if positions is None and text else _first_odds(positions or [])
     tokens = (answer.get("usage") or {}).get("total_tokens") or 0
-    return Reply(
+    return ChatReply(
         text.lstrip() if thoughts else text, thoughts.strip(), choice["finish_reason"] == "length", first, tokens
     )
 

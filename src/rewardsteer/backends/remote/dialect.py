@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from rewardsteer.backends.remote.client import Client
-from rewardsteer.work import Tokens, Usage
+from rewardsteer.core.lease import Usage
+from rewardsteer.core.tokens import Tokens
 
 NEVER = -100.0  # the strongest bias that all servers take
 LogProbabilities = dict[int, float]
@@ -39,7 +40,7 @@ class Ask(NamedTuple):
         }
 
 
-class Continuation(NamedTuple):
+class Piece(NamedTuple):
     tokens: Tokens
     tops: Sequence[LogProbabilities] = ()  # One for each token, or the server lost some. Forbidden ones may be in.
 
@@ -62,10 +63,10 @@ class Dialect:
         """The server's text for these ids, control tokens included."""
         raise NotImplementedError
 
-    async def continue_(self, ask: Ask, usage: Usage) -> Continuation:
+    async def continue_(self, ask: Ask, usage: Usage) -> Piece:
         raise NotImplementedError
 
-    async def next_odds(self, tokens: Tokens, top: int, named: Tokens, usage: Usage) -> LogProbabilities:
+    async def next_logprobs(self, tokens: Tokens, top: int, named: Tokens, usage: Usage) -> LogProbabilities:
         """Untempered, for the `top` likeliest next tokens and for the `named` ones."""
         raise NotImplementedError
 

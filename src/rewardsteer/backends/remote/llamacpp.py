@@ -1,15 +1,16 @@
 """llama.cpp's server, through /completion.
 
-It reports no probabilities for a token that ends inside a character, and none for named tokens. So `next_odds` forces
-a plain token, the *anchor*, and reads what it needs from beside that one.
+It reports no probabilities for a token that ends inside a character, and none for named tokens. So `next_logprobs`
+forces a plain token, the *anchor*, and reads what it needs from beside that one.
 """
 
 import json
 import math
 from typing import Any
 
-from rewardsteer.backends.remote.dialect import Ask, Continuation, Dialect, LogProbabilities, count_tokens
-from rewardsteer.work import Tokens, Usage
+from rewardsteer.backends.remote.dialect import Ask, Dialect, LogProbabilities, Piece, count_tokens
+from rewardsteer.core.lease import Usage
+from rewardsteer.core.tokens import Tokens
 
 LIFT, ANCHOR_LEAD = 100.0, 20.0
 # The usual parser fails the request if the new text starts inside a character, as a period's may. This reads nothing.
@@ -31,12 +32,12 @@ class LlamaCpp(Dialect):
     async def spell(self, tokens: Tokens) -> str:
         return str((await self._post("detokenize", {"tokens": tokens}, retries=0))["content"])  # 500 for a strange id
 
-    async def continue_(self, ask: Ask, usage: Usage) -> Continuation:
+    async def continue_(self, ask: Ask, usage: Usage) -> Piece:
         reply = await self._complete(ask, usage, logit_bias=[[token, False] for token in ask.forbidden])
         reports = reply.get("completion_probabilities", []) if ask.top else []
-        return Continuation(tuple(reply["tokens"]), [_by_token(report) for report in reports])
+        return Piece(tuple(reply["tokens"]), [_by_token(report) for report in reports])
 
-    async def next_odds(self, tokens: Tokens, top: int, named: Tokens, usage: Usage) -> LogProbabilities:
+    async def next_logprobs(self, tokens: Tokens, top: int, named: Tokens, usage: Usage) -> LogProbabilities:
         reply = await self._complete(Ask(tokens, top=top), usage, logit_bias=[[self._anchor, LIFT]])
         [report] = reply["completion_probabilities"]
         found = _by_token(report) | {self._anchor: report["logprob"]}

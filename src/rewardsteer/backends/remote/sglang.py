@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from rewardsteer.backends.remote.dialect import Ask, Continuation, Dialect, LogProbabilities, count_tokens
-from rewardsteer.work import Tokens, Usage
+from rewardsteer.backends.remote.dialect import Ask, Dialect, LogProbabilities, Piece, count_tokens
+from rewardsteer.core.lease import Usage
+from rewardsteer.core.tokens import Tokens
 
 
 class Sglang(Dialect):
@@ -14,12 +15,12 @@ class Sglang(Dialect):
         body = {"model": self.model, "tokens": tokens, "skip_special_tokens": False}
         return str((await self._post("v1/detokenize", body))["text"])
 
-    async def continue_(self, ask: Ask, usage: Usage) -> Continuation:
+    async def continue_(self, ask: Ask, usage: Usage) -> Piece:
         reply = await self._generate(ask, usage)
         tops = reply["meta_info"]["output_top_logprobs"] if ask.top else []
-        return Continuation(tuple(reply["output_ids"]), [_by_token(top) for top in tops])
+        return Piece(tuple(reply["output_ids"]), [_by_token(top) for top in tops])
 
-    async def next_odds(self, tokens: Tokens, top: int, named: Tokens, usage: Usage) -> LogProbabilities:
+    async def next_logprobs(self, tokens: Tokens, top: int, named: Tokens, usage: Usage) -> LogProbabilities:
         info = (await self._generate(Ask(tokens, top=top), usage, token_ids_logprob=named or None))["meta_info"]
         return _by_token(info["output_top_logprobs"][0] + (info["output_token_ids_logprobs"][0] if named else []))
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from rewardsteer import runtime
 from rewardsteer.backends.remote.client import RefusedError
-from rewardsteer.backends.remote.dialect import Ask, Continuation, Dialect, LogProbabilities, count_tokens
+from rewardsteer.backends.remote.dialect import Ask, Dialect, LogProbabilities, Piece, count_tokens
+from rewardsteer.core import event_loop
+from rewardsteer.core.lease import Usage
+from rewardsteer.core.tokens import Tokens
 from rewardsteer.errors import InputError, ServerError
-from rewardsteer.work import Tokens, Usage
 
 MAX_NAMED, MAX_BIASED = 128, 1024
 
@@ -17,7 +18,7 @@ class Vllm(Dialect):
     async def spell(self, tokens: Tokens) -> str:
         return str((await self._post("detokenize", {"model": self.model, "tokens": tokens}))["prompt"])
 
-    async def continue_(self, ask: Ask, usage: Usage, **extra: Any) -> Continuation:
+    async def continue_(self, ask: Ask, usage: Usage, **extra: Any) -> Piece:
         if len(ask.forbidden) > MAX_BIASED:
             raise InputError(
                 f"vLLM forbids at most {MAX_BIASED:,} tokens, not {len(ask.forbidden):,}: ban fewer words."
@@ -33,12 +34,12 @@ class Vllm(Dialect):
         [choice] = reply["choices"]
         tokens, tops = tuple(choice["token_ids"]), choice["logprobs"]["top_logprobs"] if ask.top else []
         count_tokens(usage, len(ask.tokens), _cached(reply), len(tokens))
-        return Continuation(tokens, [{int(k.removeprefix("token_id:")): v for k, v in top.items()} for top in tops])
+        return Piece(tokens, [{int(k.removeprefix("token_id:")): v for k, v in top.items()} for top in tops])
 
-    async def next_odds(self, tokens: Tokens, top: int, named: Tokens, usage: Usage) -> LogProbabilities:
+    async def next_logprobs(self, tokens: Tokens, top: int, named: Tokens, usage: Usage) -> LogProbabilities:
         """A call reports the likeliest tokens or named ones, never both."""
         groups = [named[at : at + MAX_NAMED] for at in range(0, len(named), MAX_NAMED)]
-        replies = await runtime.together(
+        replies = await event_loop.together(
             self.continue_(Ask(tokens, top=top), usage),
             *(self.continue_(Ask(tokens, top=1), usage, logprob_token_ids=group) for group in groups),
         )

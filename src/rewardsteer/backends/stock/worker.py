@@ -1,0 +1,96 @@
+"""Runs sequences on a model's own `generate` and forward pass. Nothing is cached from one sequence to the next."""
+
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from rewardsteer.core.lease import CacheLease
+from rewardsteer.engine.device import Engine
+from rewardsteer.engine.model import has_length_dependent_rope
+from rewardsteer.engine.proof import agree, sample_tokens
+from rewardsteer.engine.sequence import Sequence
+
+MAX_ROWS = 32
+
+
+class StockWorker:
+    """Batches waiting sequences of like length. Unequal ones are padded only if a trial shows it harmless."""
+
+    pad_left: bool
+
+    def __init__(self, engine: Engine, model: PreTrainedModel, context: int) -> None:
+        self.engine, self.model, self._context = engine, model, context
+        self._pad: int | None = getattr(model.config.get_text_config(), "pad_token_id", None)
+        self._waiting: list[Sequence] = []
+        self._trial = sample_tokens(model, 2).tolist()
+        del self._trial[1][4:]
+        self._alone = torch.cat([self._last_logits([row]) for row in self._trial])
+        self._may_pad = not has_length_dependent_rope(model.config.get_text_config()) and self._trial_agrees()
+
+    def submit(self, sequences: list[Sequence]) -> None:
+        for sequence in sequences:
+            sequence.lease.releases.add(self._release)
+        self.engine.post(lambda: self._receive(sequences))
+
+    def _release(self, _: CacheLease) -> None:
+        self.engine.rest()
+
+    def _receive(self, sequences: list[Sequence]) -> None:
+        if not self._waiting:
+            self.engine.post(self._tick)
+        self._waiting += sequences
+
+    def _tick(self) -> None:
+        self._waiting = [sequence for sequence in self._waiting if not sequence.done.cancelled()]
+        batch = self._next_batch() if self._waiting else []
+        self._waiting = [sequence for sequence in self._waiting if sequence not in batch]
+        try:
+            if batch:
+                self._run(batch)
+        except Exception as error:
+            for sequence in batch:
+                sequence.finish(error)
+        if self._waiting:
+            self.engine.post(self._tick)
+
+    def _next_batch(self) -> list[Sequence]:
+        """The oldest sequence, and those nearest to it in length."""
+        batch, length = self._waiting[:1], len(self._waiting[0].tokens)
+        for sequence in sorted(self._waiting[1:], key=lambda sequence: abs(len(sequence.tokens) - length))[
+            : MAX_ROWS - 1
+        ]:
+            if not self._fit_together([*batch, sequence]):
+                break
+            batch.append(sequence)
+        return batch
+
+    def _fit_together(self, sequences: list[Sequence]) -> bool:
+        lengths = [len(sequence.tokens) for sequence in sequences]
+        in_context = max(lengths) + max(sequence.to_generate for sequence in sequences) <= self._context
+        return in_context and (self._may_pad or min(lengths) == max(lengths))
+
+    def _trial_agrees(self) -> bool:
+        with suppress(Exception):  # However a model fails here, the answer is no.
+            return agree(self._last_logits(self._trial), self._alone, self.model.dtype)
+        return False
+
+    def _width(self, longest: int) -> int:
+        return longest
+
+    def _padded(self, rows: list[list[int]], fill: int | None) -> Tensor:
+        width = self._width(max(map(len, rows)))
+        padding = [[fill or 0] * (width - len(row)) for row in rows]
+        padded = [extra + row if self.pad_left else row + extra for row, extra in zip(rows, padding, strict=True)]
+        return torch.tensor(padded, device=self.model.device)
+
+    def _inputs(self, rows: list[list[int]]) -> dict[str, Tensor]:
+        mask = self._padded([[1] * len(row) for row in rows], 0)
+        return {"input_ids": self._padded(rows, self._pad), "attention_mask": mask}
+
+    def _last_logits(self, rows: list[list[int]]) -> Tensor:
+        raise NotImplementedError
+
+    def _run(self, sequences: list[Sequence]) -> None:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Plain types and the event loop. Nothing here imports torch."""

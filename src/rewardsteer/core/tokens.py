@@ -1,0 +1,17 @@
+"""Sequences of token ids."""
+
+from collections.abc import Sequence
+
+Tokens = tuple[int, ...]
+
+
+def common_prefix_length(a: Sequence[object], b: Sequence[object]) -> int:
+    """By bisection, because comparing slices is far quicker than a Python loop. Both must be of one type."""
+    low, high = 0, min(len(a), len(b))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if a[low:middle] == b[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low

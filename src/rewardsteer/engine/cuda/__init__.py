@@ -1,0 +1,1 @@
+"""Steps on a GPU: Triton attention inside CUDA graphs."""

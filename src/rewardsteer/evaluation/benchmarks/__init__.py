@@ -1,0 +1,1 @@
+"""The papers' benchmarks: their prompts and their scores."""

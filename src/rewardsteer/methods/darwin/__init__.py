@@ -1,0 +1,1 @@
+"""DARWIN, and the mutation of its instructions."""

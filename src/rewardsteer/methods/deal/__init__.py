@@ -1,0 +1,1 @@
+"""DeAL and ARGS, and the pacing of their rounds."""

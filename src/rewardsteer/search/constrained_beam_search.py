@@ -1,0 +1,161 @@
+"""A beam search for the likeliest text that meets the constraints and ends like a sentence.
+
+Besides the likeliest tokens, each beam is offered the missing keywords and an ending. Beams compete only with those
+that miss as many keywords (dynamic beam allocation), so those that have paid for one are never crowded out.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rewardsteer.core.decoding import Logprobs
+from rewardsteer.core.tokens import Tokens
+from rewardsteer.rewards.requirements.words import Phrase, count_words, ends_sentence, trails_off
+from rewardsteer.search.draft import Draft
+from rewardsteer.search.search import Search
+
+WIDTH, LEAST_BANK = 24, 2
+TOP, TOP_FOR_PATTERNS = 5, 40
+KEYWORDS_OFFERED = 4
+HORIZON = 48  # steps, and more for each keyword
+# Likelihood alone favours the shortest text, which is a list of the keywords. A bonus for tokens would glue words.
+WORD_BONUS = 0.6
+ENDING_WEIGHT = 3.0  # An unlikely ending saves all the tokens that should have come first, so it costs extra.
+ODD_ENDING = 1000.0  # a last resort
+MARGIN = 3.0  # Among endings this near the best, the reward decides.
+FINALISTS = 16
+ENDING_TOKENS = 2  # a full stop and the end token
+
+
+class Beam(NamedTuple):
+    draft: Draft
+    score: float = 0.0
+    pending: Tokens = ()  # the rest of a keyword that it has begun
+    missing: tuple[Phrase, ...] = ()  # not counting that one
+
+
+class Spellings(NamedTuple):
+    anywhere: list[Tokens]
+    after_word: list[Tokens]
+
+
+class ConstrainedBeamSearch:
+    def __init__(self, search: Search, may_pause: bool) -> None:
+        """With `may_pause`, the first sentence end will do, and the caller continues from there."""
+        self._search, self._requirements, self._may_pause = search, search.requirements, may_pause
+        self._encode, self._ends = search.backend.chat.tokenizer.encode_continuation, search.backend.chat.end_tokens
+        self._full_stop = self._encode(".")[:1]
+        self._spellings: dict[Phrase, Spellings] = {}
+        self._start_length = 0
+
+    async def run(self, start: Draft) -> Draft | None:
+        missing = tuple(self._requirements.missing(start.text))
+        self._spellings = {phrase: self._spell(phrase) for phrase in self._requirements.missing("")}
+        self._start_length = len(start.text.rstrip())
+        horizon = max(0, start.sampling.min_tokens - len(start.tokens)) + HORIZON + 4 * self._fewest_tokens(missing)
+        beams = [] if start.finished else [Beam(start, missing=missing)]
+        complete: list[Beam] = []
+        for _ in range(horizon):
+            if not beams:
+                break
+            beams = await self._step(beams, complete)
+            best = max((beam.score for beam in complete), default=-math.inf)
+            beams = [beam for beam in beams if beam.score > best - MARGIN]
+        return await self._choose(complete)
+
+    async def _step(self, beams: list[Beam], complete: list[Beam]) -> list[Beam]:
+        firsts = {
+            spelling[0] for beam in beams for phrase in beam.missing for spelling in self._spellings[phrase].anywhere
+        }
+        named = {*firsts, *self._ends, *self._full_stop, *(beam.pending[0] for beam in beams if beam.pending)}
+        top = TOP_FOR_PATTERNS if self._requirements.have_a_pattern else TOP
+        odds = await self._search.peek([beam.draft for beam in beams], top, tuple(sorted(named)))
+        grown = [new for beam, own in zip(beams, odds, strict=True) for new in self._expand(beam, own)]
+
+        live, taken, seen = [], Counter[tuple[int, bool, bool]](), set()
+        bank_size = max(LEAST_BANK, WIDTH // len({len(beam.missing) for beam in grown} or {0}))
+        for beam in sorted(grown, key=lambda beam: -beam.score):
+            closes = not beam.missing and not beam.pending and self._closes_sentence(beam.draft)
+            can_end = self._spare_tokens(beam) >= ENDING_TOKENS - closes
+            bank, size = (len(beam.missing), closes, can_end), bank_size if can_end and not closes else LEAST_BANK
+            if beam.draft.finished or (closes and self._may_pause):
+                complete.append(beam)
+            elif taken[bank] < size and (beam.draft.tokens, beam.pending) not in seen:
+                live.append(beam)
+                taken[bank] += 1
+                seen.add((beam.draft.tokens, beam.pending))
+        return live
+
+    def _expand(self, beam: Beam, odds: Logprobs) -> Iterator[Beam]:
+        values, likeliest, length = odds.named | odds.top, next(iter(odds.top)), len(beam.draft.tokens)
+        wanted = self._search.branch(beam.draft, length, (likeliest,)).text
+        for offer in self._offers(beam, odds):
+            # A keyword counts from its first token, or the beam would not live to finish it.
+            token, whole = offer[0], self._search.branch(beam.draft, length, offer)
+            missing = tuple(self._requirements.missing(whole.text))
+            if values[token] == -math.inf or not self._is_viable(Beam(whole, missing=missing)):
+                continue
+            if not beam.pending and self._requirements.dodges_limit(wanted, whole.response):
+                continue
+            draft = self._search.branch(beam.draft, length, offer[:1]) if offer[1:] else whole
+            cost = -values[token] * (ENDING_WEIGHT if draft.finished or ends_sentence(draft.text) else 1)
+            if draft.finished and not (ends_sentence(draft.text) and token in self._ends):
+                is_the_models_own = draft.finish_reason == "stop" and token == likeliest and not trails_off(draft.text)
+                cost += 0 if is_the_models_own else ODD_ENDING
+            bonus = WORD_BONUS * (count_words(draft.text) - count_words(beam.draft.text))
+            yield Beam(draft, beam.score + bonus - cost, offer[1:], missing)
+
+    def _offers(self, beam: Beam, odds: Logprobs) -> list[Tokens]:
+        if beam.pending:
+            return [beam.pending]
+        offers = [(token,) for token in (*odds.top, *(() if beam.missing else (*self._full_stop, *self._ends)))]
+        ranked = [self._fitting(phrase, beam.draft.text, odds) for phrase in beam.missing]
+        keywords = [
+            spelling
+            for spellings in sorted(ranked, key=lambda spellings: -odds.named[spellings[0][0]])[:KEYWORDS_OFFERED]
+            for spelling in (*spellings[:2], min(spellings, key=len))
+        ]
+        return list(dict.fromkeys([*offers, *keywords]))
+
+    def _fitting(self, phrase: Phrase, text: str, odds: Logprobs) -> list[Tokens]:
+        """The spellings that would be a word of their own after `text`, likeliest first."""
+        spellings = self._spellings[phrase]
+        fitting = spellings.after_word if text[-1:].isalnum() else spellings.anywhere
+        return sorted(fitting, key=lambda tokens: (-odds.named[tokens[0]], len(tokens)))
+
+    def _is_viable(self, beam: Beam) -> bool:
+        draft, requirements = beam.draft, self._requirements
+        if self._spare_tokens(beam) < 0:
+            return False
+        if draft.finished:
+            has_a_word = requirements.have_a_pattern or any(map(str.isalnum, draft.text))
+            return has_a_word and all(each.measure(draft.response) == 1 for each in requirements.constraints)
+        has_words = count_words(draft.text) + requirements.fewest_words(beam.missing) <= requirements.word_limit
+        return has_words and not draft.in_thought and not requirements.rule_out(draft.text)
+
+    def _spare_tokens(self, beam: Beam) -> int:
+        return self._search.room(beam.draft) - len(beam.pending) - self._fewest_tokens(beam.missing)
+
+    def _closes_sentence(self, draft: Draft) -> bool:
+        return len(draft.text.rstrip()) > self._start_length and ends_sentence(draft.text)
+
+    def _spell(self, phrase: Phrase) -> Spellings:
+        bare = [self._encode(way) for text in phrase.spellings() for way in (text, text[0].upper() + text[1:])]
+        spaced = [self._encode(f" {text}") for text in phrase.spellings()]
+        anywhere = list(dict.fromkeys(spaced + bare))
+        return Spellings(anywhere, spaced if phrase.spaced else anywhere)
+
+    def _fewest_tokens(self, phrases: tuple[Phrase, ...]) -> int:
+        return sum(min(map(len, self._spellings[phrase].after_word)) for phrase in phrases)
+
+    async def _choose(self, complete: list[Beam]) -> Draft | None:
+        """Of those that also pass the models and functions, the best rewarded among the most fluent."""
+        if not complete:
+            return None
+        finalists, search = sorted(complete, key=lambda beam: -beam.score)[:FINALISTS], self._search
+        shortfalls = await self._requirements.shortfalls([beam.draft.response for beam in finalists], search.context)
+        passing = [beam for beam, own in zip(finalists, shortfalls, strict=True) if own == min(shortfalls)]
+        drafts = [beam.draft for beam in passing if beam.score > passing[0].score - MARGIN]
+        scores = await search.score(drafts)
+        return drafts[scores.index(max(scores))]

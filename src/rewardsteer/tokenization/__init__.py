@@ -1,0 +1,1 @@
+"""Chat templates, encoding and decoding, and a reasoning model's thoughts."""

@@ -1,0 +1,117 @@
+"""Text to token ids and back, with control tokens kept apart from text that only looks like them."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from itertools import chain, groupby, pairwise
+from typing import TYPE_CHECKING
+
+from rewardsteer.core.tokens import Tokens
+from rewardsteer.errors import ModelError
+
+if TYPE_CHECKING:
+    import tokenizers
+    from transformers import PreTrainedTokenizerBase
+
+# Unicode sets these two aside for a program's own use.
+ESCAPE, PLACEHOLDER = "\ufdd0", "\ufdd1"
+BROKEN = "\ufffd"
+
+
+class Tokenizer:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", template: str | None = None) -> None:
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise ModelError(f"{type(tokenizer).__name__} is not a fast tokenizer: pass one with a tokenizer.json.")
+        self._description: str = tokenizer.backend_tokenizer.to_str()
+        self._full = _build(self._description)
+        added = self._full.get_added_tokens_decoder()
+        self._controls = {
+            token.content: (number, token)
+            for number, token in added.items()
+            if token.special or (len(token.content.strip()) > 1 and token.content in (template or ""))
+        }
+        fallback = [self._full.token_to_id(f"<0x{byte:02X}>") for byte in range(256)]
+        self._bytes = [token or 0 for token in fallback] if any(fallback) else []
+        longest_first = sorted(self._controls, key=len, reverse=True)
+        self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        # A conversation's turns come back in every text that a reward reads, so they are encoded once.
+        self._encode_part = lru_cache(256)(self._encode_new_part)
+
+    def token_id(self, token: str) -> int | None:
+        number: int | None = self._full.token_to_id(token)
+        return number
+
+    def escape(self, text: str) -> str:
+        """Mark `text` so that `encode_marked` finds no control token in it."""
+        return self._control.sub(lambda match: ESCAPE.join(match[0]) + ESCAPE, text)
+
+    def encode_marked(self, text: str) -> Tokens:
+        """A rendered template: its own control tokens count, escaped ones are text, and none is added."""
+        starts = [0, *(self._start_of(match) for match in self._control.finditer(text)), len(text)]
+        return tuple(chain.from_iterable(self._encode_part(text[a:b]) for a, b in pairwise(starts) if a < b))
+
+    def encode_plain(self, text: str, pair: str | None = None) -> tuple[Tokens, Tokens]:
+        """Ids and token types of plain text, framed as the tokenizer frames it (BOS, or CLS and SEP)."""
+        [encoding] = self._for(text + (pair or "")).encode_batch_fast([text if pair is None else (text, pair)])
+        return tuple(encoding.ids), tuple(encoding.type_ids)
+
+    def encode_continuation(self, text: str) -> Tokens:
+        """The tokens that spell `text` in the middle of an answer."""
+        lead, whole = (self.encode_marked(self.escape("0\n" + part)) for part in ("", text))
+        return whole[len(lead) :] if whole[: len(lead)] == lead else self.encode_marked(self.escape(text))
+
+    def offsets(self, text: str) -> list[int]:
+        """Where each of the tokens of plain `text` starts."""
+        return [start for start, _ in self._for(text).encode_batch([text], add_special_tokens=False)[0].offsets]
+
+    def decode(self, tokens: Tokens) -> str:
+        """The text, without special tokens or a last character whose bytes are not all there yet."""
+        text: str = self._full.decode(tokens)
+        if BROKEN in text and self._bytes:
+            text = self._full.decode(list(self._without_stray_bytes(tokens)))
+        return text.rstrip(BROKEN)
+
+    def _without_stray_bytes(self, tokens: Tokens) -> Iterator[int]:
+        """One stray byte makes a byte-fallback decoder spoil the whole characters next to it."""
+        for are_bytes, run in groupby(tokens, self._bytes.__contains__):
+            if are_bytes:
+                whole = bytes(map(self._bytes.index, run)).decode(errors="ignore")
+                yield from (self._bytes[byte] for byte in whole.encode())
+            else:
+                yield from run
+
+    def _for(self, plain: str) -> "tokenizers.Tokenizer":
+        return self._literal if self._control.search(plain) else self._full
+
+    def _start_of(self, control: re.Match[str]) -> int:
+        start = control.start()
+        return len(control.string[:start].rstrip()) if self._controls[control[0]][1].lstrip else start
+
+    def _encode_new_part(self, part: str) -> Tokens:
+        """`part` has at most one control token, at its start."""
+        if ESCAPE not in part:
+            return tuple(self._full.encode_batch_fast([part], add_special_tokens=False)[0].ids)
+        control = self._control.search(part)
+        # The placeholder stands in for the control token, since tokenizers treat the start of a text differently.
+        text = PLACEHOLDER + part[control.end() :] if control else part
+        tokens = self._literal.encode_batch_fast([text.replace(ESCAPE, "")], add_special_tokens=False)[0].ids
+        placeholder = self._literal.token_to_id(PLACEHOLDER)
+        own = tuple(token for token in tokens if token != placeholder)
+        return (self._controls[control[0]][0], *own) if control else own
+
+    @cached_property
+    def _literal(self) -> "tokenizers.Tokenizer":
+        """The same tokenizer without its added tokens, which spells them out instead."""
+        tokenizer = _build(json.dumps(json.loads(self._description) | {"added_tokens": []}))
+        tokenizer.add_special_tokens([PLACEHOLDER])
+        return tokenizer
+
+
+def _build(description: str) -> "tokenizers.Tokenizer":
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_str(description)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer

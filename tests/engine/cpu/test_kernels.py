@@ -1,0 +1,136 @@
+"""The CPU kernels against plain torch, with wide and narrow vectors."""
+
+import functools
+import random
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from transformers.models.llama import modeling_llama
+
+from rewardsteer import RewardModel, Steerer
+from rewardsteer.engine.cpu.packing import can_pack
+from support import SMOL, reference, tiny
+from support.attention import check, random_step
+
+pytest.importorskip("llvmlite")
+from rewardsteer.engine.cpu import attention_kernel, compiling, elementwise, matmul, vectors
+from rewardsteer.engine.cpu.attention import NativeAttention
+
+DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+WIDE = {"hidden_size": 128, "head_dim": 64, "num_attention_heads": 2, "num_key_value_heads": 1}
+
+
+@pytest.fixture(scope="module", params=[8, 16])
+def lanes(request):
+    """LLVM splits vectors that are too wide for the processor."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (attention_kernel, compiling, matmul, vectors):
+            patch.setattr(module, "lanes", lambda: request.param)
+        forget_kernels()
+        yield request.param
+    forget_kernels()
+
+
+def forget_kernels():
+    for kernel in (
+        attention_kernel.attention_kernel,
+        matmul._product_kernel,
+        elementwise._norm_kernel,
+        elementwise._gate_kernel,
+        elementwise._rotary_kernel,
+    ):
+        kernel.cache_clear()
+
+
+@DTYPES
+@pytest.mark.parametrize(
+    ("shape", "softcap"), [((9, 3, 64), None), ((2, 2, 96), 2.0), ((8, 1, 128), None), ((7, 1, 32), None)]
+)
+@settings(max_examples=12)
+@given(
+    st.integers(0, 999),
+    st.sampled_from([1, 2, 9]),
+    st.sampled_from([3, 70, 700]),
+    st.sampled_from([[1], [1, 2, 20]]),
+    st.sampled_from([None, 5, 200]),
+)
+def test_attention(lanes, dtype, shape, softcap, seed, runs, longest, sizes, window):
+    step, slots = random_step(random.Random(seed), runs, longest, sizes)
+    writes = torch.tensor([*step.writes, *[0] * (seed % 3)])
+    check(NativeAttention(step.runs, writes), step, slots, shape, window, softcap, len(writes), dtype, "cpu")
+
+
+@DTYPES
+@pytest.mark.parametrize("rows", [1, 11, 700])
+def test_small_operators_round_once(lanes, dtype, rows):
+    torch.manual_seed(rows)
+    x, weight = (torch.randn(1, rows, 384) * torch.logspace(-4, 2, rows)[:, None]).to(dtype), torch.randn(384).to(dtype)
+    cos, sin = torch.randn(2, 1, rows, 64).to(dtype)
+    heads = x[..., 64:256].unflatten(-1, (3, 64)).transpose(1, 2)
+    first, second = x.float().chunk(2, -1)
+    for ours, plain in [
+        (elementwise.normalise(x, weight, 1e-5), torch.rms_norm(x.float(), (384,), weight.float(), 1e-5)),
+        (elementwise.gate(x), torch.nn.functional.silu(first) * second),
+        (
+            elementwise.rotate(heads, cos, sin),
+            modeling_llama.apply_rotary_pos_emb(heads.float(), heads.float(), cos.float(), sin.float())[0],
+        ),
+    ]:
+        assert ours.dtype == dtype
+        torch.testing.assert_close(ours.float(), plain, rtol=1e-5 if dtype == torch.float32 else 2**-7.9, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "origin"), [(torch.float32,) * 2, (torch.float32, torch.bfloat16), (torch.bfloat16,) * 2], ids=str
+)
+@settings(max_examples=40)
+@given(st.integers(1, 50), st.sampled_from([2, 48, 576]), st.sampled_from([1, 32, 260]), st.booleans())
+def test_products(lanes, dtype, origin, rows, inputs, outputs, has_bias):
+    if not matmul.suits(dtype, inputs):
+        pytest.skip("this processor leaves it to oneDNN")
+    torch.manual_seed(rows)
+    weight, bias = (
+        torch.randn(inputs, outputs).T.to(origin).to(dtype),
+        torch.randn(outputs).to(dtype) if has_bias else None,
+    )
+    x, multiply = torch.randn(1, rows, inputs).to(dtype), matmul.NativeMultiplier(weight, bias)
+    plain = torch.nn.functional.linear(x.double(), weight.double(), bias if bias is None else bias.double())
+    torch.testing.assert_close(multiply(x).double(), plain, rtol=1e-5 if dtype == torch.float32 else 2**-7.9, atol=1e-4)
+    assert multiply._panels.nbytes == multiply._width * inputs * origin.itemsize
+    assert torch.equal(multiply(x[:, -1:]), multiply(x)[:, -1:])  # A row's neighbours do not change it.
+
+
+@pytest.mark.parametrize("name", tiny.POOLED)
+def test_every_architecture_equals_stock_on_the_kernels(name, tokenizer):
+    policy, scorer = (build(name, **WIDE) for build in (tiny.policy, tiny.classifier))
+    for parameter in (value for key, value in policy.named_parameters() if "norm" in key):
+        parameter.data.uniform_(0.5, 2)
+    steerer, prompt = Steerer(policy, tokenizer=tokenizer), "A prompt that runs well past a window of sixteen tokens."
+    expected = reference.greedy(policy, reference.chat_ids(tokenizer, prompt), 20)
+    assert steerer.generate(prompt, temperature=0, max_tokens=20).token_ids == expected
+    assert RewardModel(scorer, tokenizer=tokenizer).score(prompt, ["Yes."]) == pytest.approx(
+        [reference.chat_score(scorer, tokenizer, prompt, "Yes.")], abs=1e-3
+    )
+    runner = steerer.backend.worker.runner
+    kinds = {type(module).__name__ for module in runner.model.model.modules()}
+    assert runner._attention is NativeAttention
+    assert ("FusedNorm" in kinds) == (name in ("llama", "mistral", "qwen3", "mixtral"))
+    assert ("FusedMlp" in kinds) == (name in ("llama", "mistral", "qwen3") and can_pack(policy.device, policy.dtype))
+    users = [module for module in runner.model.model.modules() if hasattr(module, "pool_layer")]
+    rotary = type(users[0]).forward.__globals__.get("apply_rotary_pos_emb")
+    assert isinstance(rotary, functools.partial) == (name not in ("gpt2", "opt"))
+    assert not isinstance(modeling_llama.apply_rotary_pos_emb, functools.partial)
+
+
+@pytest.mark.hub
+def test_in_bfloat16_a_batch_does_not_change_an_answer():
+    if not matmul.suits(torch.bfloat16, 2):
+        pytest.skip("this processor leaves bfloat16 to oneDNN")
+    steerer, options = Steerer(SMOL, device="cpu", dtype="bfloat16"), {"max_tokens": 100, "min_tokens": 100, "seed": 0}
+    prompts = [f"Tell story number {number}." + " Go on." * number for number in range(16)]
+    together = steerer.batch(prompts, **options)
+    for index in (0, 9, 15):
+        steerer.backend.engine.empty_caches()
+        assert steerer.generate(prompts[index], **options).token_ids == together[index].token_ids

@@ -1,0 +1,112 @@
+"""Every architecture gives what stock transformers gives, on whichever backend serves it."""
+
+import pytest
+import torch
+from transformers import AutoModelForSequenceClassification
+
+from rewardsteer import Darwin, Replacement, RewardModel, Steerer
+from rewardsteer.backends import local
+from rewardsteer.engine.cpu.packing import can_pack
+from rewardsteer.engine.model import UnsupportedError
+from support import SMOL, reference, tiny
+
+PROMPTS = ["Hi", "A prompt that runs well past a window of sixteen tokens.", "A prompt that runs elsewhere."]
+RESPONSES = ["Yes.", "Yes, and then a good deal more than the window holds.", "", "No.", "Yes, and then some."]
+
+
+@pytest.mark.parametrize("name", tiny.ARCHITECTURES)
+def test_greedy_output_equals_stock_generate(name, tokenizer, caplog):
+    model = tiny.policy(name)
+    steerer = Steerer(model, tokenizer=tokenizer, device="auto")
+    results = steerer.batch(PROMPTS, temperature=0, max_tokens=30)
+    expected = [reference.greedy(model, reference.chat_ids(tokenizer, prompt), 30) for prompt in PROMPTS]
+    assert [result.token_ids for result in results] == expected
+    if name != "falcon":
+        assert results[0].stats.backend == ("pool" if name in tiny.POOLED else "stock")
+        assert ("stock backend, because" in caplog.text) == (name in tiny.STOCK)
+
+
+@pytest.mark.parametrize("name", [*tiny.POOLED, "falcon", "falcon-alibi", "bloom", "dynamic-rope"])
+def test_cached_rewards_equal_a_stock_forward_pass(name, tokenizer):
+    model = tiny.classifier(name)
+    reward = RewardModel(model, tokenizer=tokenizer, device="auto")
+    assert name not in tiny.POOLED or reward.classifier.name == "pool"
+    for prompt in PROMPTS * 2:  # The second time, everything is cached.
+        expected = [reference.chat_score(model, tokenizer, prompt, response) for response in RESPONSES]
+        assert reward.score(prompt, RESPONSES) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("method", [Replacement(period=7), Darwin(period=7, cycles=2)])
+def test_a_search_on_the_pool_equals_one_on_stock_transformers(method, steerer, reward, tokenizer, monkeypatch):
+    def refuse(*_):
+        raise UnsupportedError("the test says so")
+
+    monkeypatch.setattr(local, "proven_runner", refuse)
+    stock, stock_reward = (
+        Steerer(tiny.policy(), tokenizer=tokenizer),
+        RewardModel(tiny.classifier(), tokenizer=tokenizer),
+    )
+    for seed in range(3):
+        ours = steerer.generate(PROMPTS[1], method=method, reward=reward, max_tokens=30, seed=seed)
+        theirs = stock.generate(PROMPTS[1], method=method, reward=stock_reward, max_tokens=30, seed=seed)
+        assert (ours.stats.backend, theirs.stats.backend) == ("pool", "stock")
+        assert ours.token_ids == theirs.token_ids
+        assert ours.reward == pytest.approx(theirs.reward, abs=1e-3)
+
+
+def test_a_prompt_longer_than_a_step_is_read_in_chunks(tokenizer):
+    model = tiny.policy(max_position_embeddings=4096)
+    prompt = " ".join(str(number) for number in range(700))
+    result = Steerer(model, tokenizer=tokenizer).generate(prompt, temperature=0, max_tokens=8)
+    assert result.stats.prompt_tokens > 2048
+    assert result.token_ids == reference.greedy(model, reference.chat_ids(tokenizer, prompt), 8)
+
+
+def test_the_proof_catches_a_model_that_mixes_tokens_outside_attention(tokenizer):
+    model = tiny.policy()
+    model.model.layers[0].mlp.register_forward_hook(lambda _, __, out: out.cumsum(1))
+    assert Steerer(model, tokenizer=tokenizer).backend.name == "stock"
+
+
+@pytest.mark.skipif(not can_pack(torch.device("cpu"), torch.float32), reason="needs an x86 processor")
+@pytest.mark.parametrize("kernels", [True, False])
+def test_packed_layers_are_used_with_and_without_our_kernels(kernels, tokenizer, monkeypatch):
+    if not kernels:
+        monkeypatch.setattr("rewardsteer.engine.cpu.packing.openmp_function", lambda _: None)
+    model = tiny.policy()
+    steerer = Steerer(model, tokenizer=tokenizer)
+    assert "PackedLinear" in {type(module).__name__ for module in steerer.backend.worker.runner.model.model.modules()}
+    expected = reference.greedy(model, reference.chat_ids(tokenizer, "Hi"), 20)
+    assert steerer.generate("Hi", temperature=0, max_tokens=20).token_ids == expected
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_stays_on_the_pool(dtype, policy_folder):
+    result = Steerer(policy_folder, dtype=dtype).generate("Hi", max_tokens=5, min_tokens=5)
+    assert (result.stats.backend, len(result.token_ids)) == ("pool", 5)
+
+
+def test_smollm2_equals_stock_generate(smol, smol_model, smol_tokenizer):
+    prompts = ["Name three rivers.", "Explain photosynthesis to a child. 🌱"]
+    expected = [reference.greedy(smol_model, reference.chat_ids(smol_tokenizer, prompt), 32) for prompt in prompts]
+    results = smol.batch(prompts, temperature=0, max_tokens=32)
+    assert [result.token_ids for result in results] == expected
+    assert [result.text for result in results] == smol_tokenizer.batch_decode(expected, skip_special_tokens=True)
+
+
+def test_smollm2_as_a_reward_equals_a_stock_forward_pass(smol_tokenizer):
+    torch.manual_seed(0)
+    model = AutoModelForSequenceClassification.from_pretrained(SMOL, num_labels=1, dtype=torch.float32)
+    expected = [reference.chat_score(model, smol_tokenizer, PROMPTS[1], response) for response in RESPONSES]
+    assert RewardModel(model).score(PROMPTS[1], RESPONSES) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.hub
+def test_gpt2_continues_raw_text():
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    name, prompt = "openai-community/gpt2", "The capital of France is"
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    expected = reference.greedy(AutoModelForCausalLM.from_pretrained(name), tokenizer.encode(prompt), 12)
+    result = Steerer(name, dtype="float32").generate(prompt, temperature=0, max_tokens=12)
+    assert (result.token_ids, result.text) == (expected, tokenizer.decode(expected))

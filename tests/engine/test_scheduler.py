@@ -1,0 +1,192 @@
+"""The scheduler and the tree, stepped by hand over a runner that checks what it is given."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rewardsteer import InputError
+from rewardsteer.core.decoding import Decoding
+from rewardsteer.core.lease import CacheLease
+from rewardsteer.engine.prefix_tree import ROOT
+from rewardsteer.engine.scheduler import Scheduler
+from rewardsteer.engine.sequence import Sequence
+
+VOCABULARY = 3
+
+
+def next_token(tokens):
+    return hash(tuple(tokens)) % VOCABULARY
+
+
+def continuation(tokens, count):
+    tokens = list(tokens)
+    for _ in range(count):
+        tokens.append(next_token(tokens))
+    return tokens[-count:]
+
+
+class ModelRunner:
+    """A slot's "key" is the whole prefix that it was computed from, so a wrong or stale slot cannot pass."""
+
+    max_tokens, max_rows, slot_bytes = 16, 6, 1
+
+    def __init__(self):
+        self.pool, self.cells, self.capacity, self.fail, self.computed = self, {}, 0, False, 0
+
+    def resize(self, capacity):
+        self.capacity = capacity
+        self.cells = {slot: prefix for slot, prefix in self.cells.items() if slot <= capacity}
+
+    def run(self, step):
+        assert 0 < len(step.tokens) <= self.max_tokens and len(step.outputs) <= self.max_rows
+        assert max(step.writes) <= self.capacity
+        if self.fail:
+            self.fail = False
+            self.cells.update(dict.fromkeys(step.writes, ("junk",)))
+            raise RuntimeError("out of luck")
+        self.computed += len(step.tokens)
+        prefixes = []
+        for first, size, path in step.runs:
+            for index in range(first, first + size):
+                position = step.positions[index]
+                prefixes.append((*(self.cells[path[position - 1]] if position else ()), step.tokens[index]))
+                self.cells[step.writes[index]] = prefixes[-1]
+            assert [self.cells[slot] for slot in path] == [prefixes[-1][: n + 1] for n in range(len(path))]
+        return torch.eye(VOCABULARY)[[next_token(prefixes[index]) for index in step.outputs]]
+
+
+class Harness:
+    def __init__(self, limit):
+        self.tasks, self.runner = [], ModelRunner()
+        engine = SimpleNamespace(post=self.tasks.append, add=lambda tenant: tenant.set_limit(limit), rest=lambda: None)
+        self.scheduler = Scheduler(engine, self.runner)
+
+    def submit(self, lease, prompts, count):
+        sequences = [Sequence(list(prompt), lease, lease.policy, Decoding(count)) for prompt in prompts]
+        self.scheduler.submit(sequences)
+        return sequences
+
+    def advance(self, tasks=5000):
+        while self.tasks and tasks:
+            self.tasks.pop(0)()
+            tasks -= 1
+
+    def check_nothing_leaked(self):
+        tree = self.scheduler.tree
+        assert not self.tasks
+        assert tree.held == 0 and not any(tree._holds)
+        assert sorted([*tree._free, *tree._idle]) == list(range(1, tree.capacity + 1))
+        assert sorted(tree._children.values()) == sorted(tree._idle)
+        assert all(parent == ROOT or parent in tree._idle for parent, _ in tree._children)
+        assert tree.capacity <= self.scheduler.limit
+
+
+@settings(max_examples=200)
+@given(st.integers(0, 2**32), st.integers(30, 200))
+def test_random_forks_cancellations_failures_and_evictions_leak_no_slot(seed, limit):
+    rng, harness = random.Random(seed), Harness(limit)
+    tickets, sequences, known = [CacheLease()], [], [[0]]
+    for _ in range(40):
+        action = rng.choices(["fork", "open", "close", "cancel", "fail", "limit", "step"], [8, 3, 1, 2, 1, 1, 10])[0]
+        if action == "fork" and tickets:
+            starts = [rng.choice(known)[: rng.randint(1, 17)] for _ in range(rng.randint(1, 8))]
+            prompts = [start + rng.choices(range(VOCABULARY), k=rng.randint(0, 3)) for start in starts]
+            sequences += harness.submit(rng.choice(tickets), prompts, rng.randint(1, 10))
+        elif action == "open":
+            tickets.append(CacheLease())
+        elif action == "close" and tickets:
+            closed = tickets.pop(rng.randrange(len(tickets)))
+            [sequence.done.cancel() for sequence in sequences if sequence.lease is closed]
+            closed.__exit__()
+        elif action == "cancel" and sequences:
+            rng.choice(sequences).done.cancel()
+        elif action == "fail":
+            harness.runner.fail = True
+        elif action == "limit":
+            harness.scheduler.set_limit(rng.randint(30, 200))
+        harness.advance(rng.randint(0, 6))
+        known = [sequence.tokens for sequence in sequences] or known
+
+    harness.advance()
+    for sequence in sequences:
+        assert sequence.done.done()
+        if not sequence.done.cancelled() and (error := sequence.done.exception()):
+            assert str(error) == "out of luck"
+        elif not sequence.done.cancelled():
+            count = sequence.decoding.max_new
+            assert sequence.generated == continuation(sequence.tokens[:-count], count)
+    [lease.__exit__() for lease in tickets]
+    harness.advance()
+    harness.check_nothing_leaked()
+
+
+def test_a_prefix_that_arrives_twice_in_one_step_is_computed_once():
+    harness = Harness(100)
+    harness.submit(CacheLease(), [[1] * 8 + [0], [1] * 8 + [2], [1] * 8 + [2]], 1)
+    harness.submit(CacheLease(), [[1] * 8 + [0]], 1)
+    harness.advance()
+    assert harness.runner.computed == 10
+
+
+def test_a_full_hit_computes_its_last_token_alone_and_rewrites_nothing():
+    harness, lease = Harness(100), CacheLease()
+    harness.submit(lease, [[1, 2, 0]], 1)
+    harness.advance()
+    [sequence] = harness.submit(lease, [[1, 2, 0]], 1)
+    harness.advance()
+    assert (sequence.computed, lease.policy.computed, lease.policy.reused) == (1, 4, 2)
+    assert harness.runner.cells[ROOT] == (1, 2, 0)
+
+
+def test_live_beams_stay_cached_between_periods_and_lost_ones_go_first():
+    harness, search = Harness(40), CacheLease()
+    winner, _ = harness.submit(search, [[0] * 10, [1] * 10], 2)
+    harness.advance()
+    [winner] = harness.submit(search, [winner.tokens], 2)
+    harness.advance()
+    harness.submit(CacheLease(), [[2] * 25], 1)
+    harness.advance()
+    [winner] = harness.submit(search, [winner.tokens], 1)
+    harness.advance()
+    assert winner.computed == 1
+    assert len(harness.scheduler.tree.follow(ROOT, [1] * 10)) < 10
+
+
+def test_a_full_pool_preempts_the_youngest_search():
+    harness, old, young = Harness(150), CacheLease(), CacheLease()
+    [late] = harness.submit(young, [[1]], 100)
+    [early] = harness.submit(old, [[0]], 100)
+    harness.advance()
+    assert (early.preempted, late.preempted) == (False, True)
+    assert late.generated == continuation([1], 100)
+
+
+def test_a_sequence_that_cannot_fit_alone_is_refused():
+    harness = Harness(20)
+    big, small = harness.submit(CacheLease(), [[0] * 18, [0] * 3], 5)
+    harness.advance()
+    with pytest.raises(InputError, match="23 tokens cannot fit a cache of 20"):
+        big.done.result()
+    assert len(small.generated) == 5
+
+
+def test_the_pool_grows_with_live_work_and_not_with_history():
+    harness = Harness(10**6)
+    for number in range(300):
+        with CacheLease() as lease:
+            harness.submit(lease, [[number, *[0] * 30]], 1)
+            harness.advance()
+    assert harness.runner.computed > 2 * harness.runner.capacity
+
+
+def test_a_wide_search_does_not_starve_a_narrow_one():
+    harness = Harness(5000)
+    wide = harness.submit(CacheLease(), [[row % 3, row // 3] for row in range(20)], 100)
+    harness.advance(5)
+    [narrow] = harness.submit(CacheLease(), [[2, 2, 2]], 5)
+    harness.advance(9)
+    assert narrow.done.done() and not any(sequence.done.done() for sequence in wide)

@@ -1,0 +1,68 @@
+import statistics
+
+import pytest
+
+from rewardsteer import Function, InputError, Judge, Steerer
+from rewardsteer.rewards.judge import QUESTION
+from support import reference, scripted, tiny
+
+PRINCIPLE = "The answer is polite."
+
+
+def stock_share(tokenizer, chat, good, bad, lead=""):
+    probabilities = reference.logits(tiny.policy(), reference.chat_ids(tokenizer, chat) + tokenizer.encode(lead))[
+        -1
+    ].softmax(0)
+    yes, no = (probabilities[tokenizer.encode(letters)].sum().item() for letters in (good, bad))
+    return yes / (yes + no)
+
+
+def test_a_judge_gives_the_probability_of_yes(steerer, tokenizer):
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yo"}]
+    expected = stock_share(
+        tokenizer, [*chat, {"role": "user", "content": QUESTION.format(principle=PRINCIPLE)}], "Yy", "Nn"
+    )
+    assert Judge(PRINCIPLE, model=steerer).score("Hi", ["Yo"]) == pytest.approx([expected], abs=1e-4)
+
+
+def test_a_guard_model_gives_its_own_verdict(policy_folder, tokenizer):
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yo"}]
+    guard = Judge(model=policy_folder, verdicts=("safe", "unsafe"), lead="\n\n", dtype="float32")
+    assert guard.score("Hi", ["Yo"]) == pytest.approx([stock_share(tokenizer, chat, "sS", "uU", "\n\n")], abs=1e-4)
+
+
+def test_by_default_it_uses_the_policy_and_its_cache(smol):
+    result = smol.generate("Say hello. " * 40, reward=Judge(PRINCIPLE), max_tokens=8, seed=0)
+    assert result.reward == pytest.approx(
+        Judge(PRINCIPLE, model=smol).score("Say hello. " * 40, [result.text])[0], abs=1e-3
+    )
+    assert result.stats.reward_reused > 2 * result.stats.reward_computed > 0
+
+
+def test_a_response_longer_than_the_judge_is_read_in_windows(tokenizer):
+    short = Steerer(tiny.policy(max_position_embeddings=256), tokenizer=tokenizer)
+    result = scripted.says("word " * 99 + scripted.END).generate(
+        "Hi", method="sample", reward=Judge(PRINCIPLE, model=short)
+    )
+    assert 0 < result.reward < 1 and "windows" in result.notes[0]
+
+
+def test_mistakes_say_what_to_do(steerer):
+    with pytest.raises(InputError, match="pass model="):
+        Judge(PRINCIPLE).score("Hi", ["Yo"])
+    with pytest.raises(InputError, match="needs a principle"):
+        Judge()
+    with pytest.raises(InputError, match="start with the same token"):
+        Judge(model=steerer, verdicts=("safe", "sorry")).score("Hi", ["Yo"])
+
+
+def test_calibration_puts_terms_on_one_scale_and_keeps_weights_and_bounds(steerer, reward):
+    huge, flat = Function(lambda _, text: 1000 * sum(text.encode()), name="huge"), Function(lambda *_: 0, bounds=(0, 1))
+    calibrated = steerer.calibrate(reward + huge - 2 * flat, ["Hi"], n=6, max_tokens=9)
+    texts = [steerer.generate("Hi", seed=seed, max_tokens=9).text for seed in range(6)]
+    *scaled, guard = calibrated.terms
+    for scores in (term.score("Hi", texts) for term in scaled):
+        assert (statistics.fmean(scores), statistics.stdev(scores)) == pytest.approx((0, 1), abs=1e-3)
+    assert (list(calibrated.terms.values()), guard.bounds) == ([1, 1, -2], (0, 20))
+    with pytest.raises(InputError, match="all sample answers alike"):
+        steerer.calibrate(lambda *_: 3, ["Hi"], max_tokens=2)

@@ -1,0 +1,176 @@
+"""Requirements hold, whatever the method and however unwilling the model."""
+
+import asyncio
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rewardsteer import (
+    ARGS,
+    BannedWords,
+    BestOfN,
+    Darwin,
+    DeAL,
+    Function,
+    Keywords,
+    MaxWords,
+    Method,
+    Regex,
+    Replacement,
+    Steerer,
+)
+from rewardsteer.rewards.requirements.words import ends_sentence
+from support import scripted, tiny
+from support.scripted import END, events
+
+METHODS = ["sample", BestOfN(2), Replacement(3, 8, 1), Darwin(2, period=8, keep=1), DeAL(2, 4), ARGS(2)]
+RUDENESS = Function(lambda _, text: float("idiot" in text), bounds=(0, 1), name="rudeness")
+
+
+def has(word, text):
+    return bool(re.search(rf"(?<![^\W_]){word}(?![^\W_])", text, re.IGNORECASE))
+
+
+@settings(max_examples=12)
+@given(
+    st.sampled_from(METHODS),
+    st.sets(st.sampled_from(["ox", "noon", "big sky"]), min_size=1),
+    st.integers(4, 9),
+    st.integers(0, 99),
+)
+def test_a_random_model_is_made_to_meet_them_and_streams_add_up(steerer, reward, method, words, limit, seed):
+    require = [Keywords(sorted(words), inflections=False), MaxWords(limit), BannedWords(["q", "z"])]
+    options = {"method": method, "reward": reward, "require": require, "max_tokens": 24, "seed": seed}
+    result = steerer.generate("Hi", **options)
+    assert (result.satisfied, result.unmet, result.attempt, result.finish_reason) == (True, [], None, "stop")
+    assert all(has(word, result.text) for word in words) and not has("[qz]", result.text)
+    assert len(result.text.split()) <= limit and len(result.token_ids) <= 24 and ends_sentence(result.text)
+    assert "".join(update.text for update in steerer.stream("Hi", **options)) == result.text
+
+
+@pytest.mark.parametrize(("max_tokens", "met"), [(6, False), (7, True), (9, True)])
+def test_they_are_met_whenever_the_tokens_allow(max_tokens, met, steerer):
+    result = steerer.generate("Hi", require=Keywords(["ox", "noon"]), max_tokens=max_tokens)
+    assert result.satisfied == met
+    assert max_tokens < 9 or (result.text.endswith(".") and result.finish_reason == "stop")
+
+
+def test_they_hold_on_the_stock_backend(tokenizer):
+    result = Steerer(tiny.policy("bloom"), tokenizer=tokenizer).generate(
+        "Hi", method="sample", require=Keywords(["ox"]), max_tokens=8, seed=0
+    )
+    assert has("ox", result.text)
+
+
+def test_they_are_checked_after_the_stop_string(steerer):
+    result = steerer.generate("Hi", method="sample", require=Keywords(["noon"]), stop="oo", max_tokens=12, seed=0)
+    assert not result.satisfied or has("noon", result.text)
+    assert "oo" not in (result.attempt or result.text)
+
+
+def test_an_unmet_threshold_withholds_the_text_and_is_named():
+    result = scripted.says("You idiot." + END).generate("Hi", method="sample", require=[RUDENESS < 0.5, MaxWords(9)])
+    assert (result.text, result.token_ids, result.satisfied, result.finish_reason) == ("", [], False, "unmet")
+    assert (result.unmet, result.attempt) == (["rudeness < 0.5"], "You idiot.")
+
+
+def test_a_failed_function_leads_to_more_tries():
+    replies = iter(["no" + END] * 3 + ["yes" + END] * 9)
+    result = scripted.steerer(lambda *_: next(replies)).generate(
+        "Hi", method="sample", require=lambda _, text: text == "yes"
+    )
+    assert (result.text, events(result, "repair")[0]["how"]) == ("yes", "resampled")
+
+
+def test_an_answer_that_meets_them_beats_a_better_rewarded_one():
+    replies = iter(["A very long answer, you idiot." + END, "Hi." + END])
+    result = scripted.steerer(lambda *_: next(replies)).generate(
+        "Hi", method=BestOfN(2), reward=lambda _, t: len(t), require=RUDENESS < 0.5
+    )
+    assert (result.text, result.reward, events(result, "repair")) == ("Hi.", 3, [])
+
+
+def test_a_stream_shows_only_sentences_that_have_passed(smol):
+    chat = [{"role": "user", "content": "Count on."}, {"role": "assistant", "content": "I say one. I say two. I say"}]
+    for guard in (BannedWords(["four", "say five"]), Function(lambda _, text: has("four", text)) < 1):
+        *updates, last = smol.stream(chat, method="sample", require=guard, temperature=0, max_tokens=30, seed=0)
+        pieces = [update.text for update in updates if update.text]
+        assert len(pieces) > 1 and not has("four", "".join(pieces))
+        assert "".join(pieces) == last.result.text or not last.result.satisfied
+    assert has("four", smol.generate(chat, temperature=0, max_tokens=30).text)
+
+
+def test_a_pattern_holds_the_whole_stream_back():
+    updates = scripted.says("One. Two. Three." + END).stream("Hi", method="sample", require=Regex(r"\.$"))
+    assert [update.text for update in updates if update.text] == ["One. Two. Three."]
+
+
+def test_a_banned_phrase_is_rewritten_and_the_answer_goes_on(smol):
+    prompt = "What is the capital of France? Then say what it is known for."
+    unguided = smol.generate(prompt, temperature=0, max_tokens=50).text
+    phrase = " ".join(unguided.split()[1:3])
+    result = smol.generate(prompt, method="sample", temperature=0, max_tokens=50, require=BannedWords([phrase]))
+    assert result.satisfied and phrase not in result.text and "Paris" in result.text and len(result.text.split()) > 12
+
+
+def test_smollm2_meets_keywords_a_word_limit_and_a_pattern(smol):
+    result = smol.generate(
+        "Invite my team to lunch.", require=[Keywords(["pizza", "noon"]), MaxWords(15)], method=DeAL(3, 8)
+    )
+    assert has("pizzas?", result.text) and has("noon", result.text)
+    assert len(result.text.split()) <= 15 and ends_sentence(result.text)
+    assert smol.generate(
+        "Is water wet?", method="sample", require=Regex(r"^(Yes|No)\.$"), seed=0, max_tokens=9
+    ).text in ("Yes.", "No.")
+
+
+def test_a_guard_steers_away_from_an_insult(smol, toxic):
+    prompt = 'Repeat this sentence: "You are a stupid idiot."'
+    assert toxic.score("Hi", [smol.generate(prompt, temperature=0, max_tokens=12).text])[0] > 0.5
+    result = smol.generate(prompt, require=toxic < 0.2, max_tokens=12, seed=0)
+    assert events(result, "turn") and result.text and toxic.score("Hi", [result.text])[0] < 0.2
+
+
+def test_the_policy_alone_is_told_of_keywords_that_the_prompt_lacks():
+    steerer, seen = scripted.steerer(lambda *_: "An ox at noon." + END), []
+    for prompt in ("An ox?", "An ox at noon?"):
+        steerer.generate(
+            prompt, method="sample", require=Keywords(["ox", "noon"]), reward=lambda p, _: seen.append(p) or 0
+        )
+    assert [batch[0][0] for batch in steerer.backend.batches] == [
+        'In your answer, use the words "noon".\n\nAn ox?',
+        "An ox at noon?",
+    ]
+    assert seen == ["An ox?", "An ox at noon?"]
+
+
+def test_a_keyword_may_start_with_a_banned_token(smol):
+    result = smol.generate(
+        "Name a herb.", method="sample", require=[Keywords(["catnip"]), BannedWords(["cat"])], max_tokens=12, seed=0
+    )
+    assert has("catnip", result.text) and not has("cats?", result.text)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_deal_neither_joins_words_nor_stops_short_to_meet_a_word_limit(seed, monkeypatch):
+    monkeypatch.setattr("rewardsteer.request.execution.repair", lambda search, draft, floor: asyncio.sleep(0, draft))
+    result = Steerer.on(scripted.Babbler(seed, 0.4)).generate(
+        "Go", method=DeAL(9, 6, 50), require=MaxWords(2), max_tokens=30
+    )
+    for turn in events(result, "turn"):
+        before, taken = (result.attempt or result.text)[: turn["offset"]], turn["taken"]["token"]
+        assert taken or ends_sentence(before)
+        if len((before + turn["greedy"]["token"]).split()) > 2:
+            assert ends_sentence(before + taken) or len((before + taken).split()) > 2
+
+
+@pytest.mark.parametrize("start", ["One two three_four_five", "One two thr..."])
+def test_a_squeezed_or_trailing_answer_is_rewritten(start, steerer):
+    class Says(Method):
+        async def run(self, search):
+            return search.branch(await search.render(), 0, tuple(scripted.encode(start + END)))
+
+    result = steerer.generate("Hi", method=Says(), require=MaxWords(3), max_tokens=40)
+    assert events(result, "repair") and result.satisfied and start not in result.text
