@@ -4,8 +4,11 @@ import pytest
 import torch
 from transformers import AutoModelForSequenceClassification
 
-from rewardsteer import Darwin, Replacement, RewardModel, Steerer
-from rewardsteer.backends import local
+from rewardsteer import Darwin, InputError, ModelError, Replacement, RewardModel, Steerer
+from rewardsteer.backends import workers
+from rewardsteer.backends.base import Continuation
+from rewardsteer.core import event_loop
+from rewardsteer.core.lease import CacheLease
 from rewardsteer.engine.cpu.packing import can_pack
 from rewardsteer.engine.model import UnsupportedError
 from support import SMOL, reference, tiny
@@ -36,12 +39,48 @@ def test_cached_rewards_equal_a_stock_forward_pass(name, tokenizer):
         assert reward.score(prompt, RESPONSES) == pytest.approx(expected, abs=1e-3)
 
 
+def logprobs(steerer, continuations):
+    with CacheLease() as lease:
+        return event_loop.run(steerer.backend.logprobs(continuations, lease, lease.policy)), lease.policy.computed
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma2", "gpt2", *tiny.STOCK])
+def test_given_tokens_have_the_log_probabilities_of_a_stock_forward_pass(name, tokenizer):
+    model = tiny.policy(name)
+    steerer = Steerer(model, tokenizer=tokenizer, device="auto")
+    prompt = tuple(reference.chat_ids(tokenizer, "Hi"))
+    cached = tuple(steerer.generate("Hi", temperature=0, max_tokens=20, min_tokens=20).token_ids)
+    long = tuple(number * 7 % 256 for number in range(600))
+    pairs = [
+        (prompt, cached),
+        (prompt, ()),
+        (prompt, (5,)),
+        (prompt, (*cached[:9], 3, 4)),
+        ((9,), long),
+        ((9, 8), (7,)),
+    ]
+    values, computed = logprobs(steerer, [Continuation(*pair) for pair in pairs])
+    assert computed <= sum(len(prefix + tokens) for prefix, tokens in pairs)
+    for (prefix, tokens), row in zip(pairs, values, strict=True):
+        stock = model(torch.tensor([prefix + tokens])).logits[0, len(prefix) - 1 :].log_softmax(-1)
+        assert row == pytest.approx([stock[at, token].item() for at, token in enumerate(tokens)], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "tokens", "error", "words"),
+    [((), (1,), InputError, "not empty"), ((1,), (1,) * 1024, InputError, "1,025"), ((1,), (999,), ModelError, "ids")],
+)
+def test_given_tokens_that_cannot_be_read_are_refused(prefix, tokens, error, words, steerer):
+    with pytest.raises(error, match=words):
+        logprobs(steerer, [Continuation(prefix, tokens)])
+
+
 @pytest.mark.parametrize("method", [Replacement(period=7), Darwin(period=7, cycles=2)])
 def test_a_search_on_the_pool_equals_one_on_stock_transformers(method, steerer, reward, tokenizer, monkeypatch):
     def refuse(*_):
         raise UnsupportedError("the test says so")
 
-    monkeypatch.setattr(local, "proven_runner", refuse)
+    monkeypatch.setattr(workers, "proven_runner", refuse)
     stock, stock_reward = (
         Steerer(tiny.policy(), tokenizer=tokenizer),
         RewardModel(tiny.classifier(), tokenizer=tokenizer),

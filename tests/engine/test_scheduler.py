@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from rewardsteer import InputError
 from rewardsteer.core.decoding import Decoding
 from rewardsteer.core.lease import CacheLease
+from rewardsteer.engine.continuation import GivenSequence
 from rewardsteer.engine.prefix_tree import ROOT
 from rewardsteer.engine.scheduler import Scheduler
 from rewardsteer.engine.sequence import Sequence
@@ -27,6 +28,12 @@ def continuation(tokens, count):
     for _ in range(count):
         tokens.append(next_token(tokens))
     return tokens[-count:]
+
+
+def logprobs(sequence):
+    first = len(sequence.tokens) - len(sequence.given) + 1
+    rows = torch.eye(VOCABULARY).log_softmax(-1).tolist()
+    return [rows[next_token(sequence.tokens[: first + at])][token] for at, token in enumerate(sequence.given)]
 
 
 class ModelRunner:
@@ -70,6 +77,11 @@ class Harness:
         self.scheduler.submit(sequences)
         return sequences
 
+    def read(self, lease, pairs):
+        sequences = [GivenSequence.after(prefix, tuple(given), lease, lease.policy) for prefix, given in pairs]
+        self.scheduler.submit(sequences)
+        return sequences
+
     def advance(self, tasks=5000):
         while self.tasks and tasks:
             self.tasks.pop(0)()
@@ -95,7 +107,12 @@ def test_random_forks_cancellations_failures_and_evictions_leak_no_slot(seed, li
         if action == "fork" and tickets:
             starts = [rng.choice(known)[: rng.randint(1, 17)] for _ in range(rng.randint(1, 8))]
             prompts = [start + rng.choices(range(VOCABULARY), k=rng.randint(0, 3)) for start in starts]
-            sequences += harness.submit(rng.choice(tickets), prompts, rng.randint(1, 10))
+            if rng.random() < 0.6:
+                sequences += harness.submit(rng.choice(tickets), prompts, rng.randint(1, 10))
+            else:
+                cuts = [(prompt, rng.randint(1, len(prompt))) for prompt in prompts]
+                pairs = [(prompt[:cut], [*prompt[cut:], rng.randrange(VOCABULARY)]) for prompt, cut in cuts]
+                sequences += harness.read(rng.choice(tickets), pairs)
         elif action == "open":
             tickets.append(CacheLease())
         elif action == "close" and tickets:
@@ -116,6 +133,8 @@ def test_random_forks_cancellations_failures_and_evictions_leak_no_slot(seed, li
         assert sequence.done.done()
         if not sequence.done.cancelled() and (error := sequence.done.exception()):
             assert str(error) == "out of luck"
+        elif not sequence.done.cancelled() and isinstance(sequence, GivenSequence):
+            assert sequence.values == pytest.approx(logprobs(sequence))
         elif not sequence.done.cancelled():
             count = sequence.decoding.max_new
             assert sequence.generated == continuation(sequence.tokens[:-count], count)
@@ -140,6 +159,25 @@ def test_a_full_hit_computes_its_last_token_alone_and_rewrites_nothing():
     harness.advance()
     assert (sequence.computed, lease.policy.computed, lease.policy.reused) == (1, 4, 2)
     assert harness.runner.cells[ROOT] == (1, 2, 0)
+
+
+def test_given_tokens_are_computed_once_and_remembered():
+    harness, lease = Harness(100), CacheLease()
+    harness.read(lease, [([1] * 10, [0]), ([1] * 10, [2, 0]), ([1] * 10, [2, 1, 1])])
+    harness.advance()
+    assert harness.runner.computed == 12
+    again, longer = harness.read(lease, [([1] * 10, [2, 0]), ([1] * 10, [2, 1, 1, 0])])
+    harness.advance()
+    assert (again.computed, longer.computed) == (0, 1)
+    assert longer.values == pytest.approx(logprobs(longer))
+
+
+def test_a_long_given_text_shares_its_steps_with_decoding_rows():
+    harness = Harness(500)
+    [given] = harness.read(CacheLease(), [([1], [0] * 100)])
+    [decoding] = harness.submit(CacheLease(), [[2]], 10)
+    harness.advance(12)
+    assert decoding.done.done() and len(given.values) == 10 * (ModelRunner.max_rows - 1)
 
 
 def test_live_beams_stay_cached_between_periods_and_lost_ones_go_first():

@@ -1,6 +1,7 @@
 """Which pool slot holds which token."""
 
-from collections import OrderedDict
+from array import array
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 
 ROOT = 0  # Also the scratch slot: it takes the writes that must not be kept.
@@ -19,6 +20,8 @@ class PrefixTree:
         self._holds = [0]
         self._idle: OrderedDict[int, None] = OrderedDict()
         self._free: list[int] = []
+        # slot -> token -> the log-probability that it follows, for those that have been read
+        self.logprobs: defaultdict[int, dict[int, float]] = defaultdict(dict)
 
     @property
     def capacity(self) -> int:
@@ -48,6 +51,14 @@ class PrefixTree:
             path.append(slot)
         return path
 
+    def advance(self, path: "array[int]", tokens: list[int]) -> None:
+        """Lengthen `path`, the slots of the first of `tokens`, as far as the cache goes. Its pin moves with its tip."""
+        tip = path[-1] if path else ROOT
+        if cached := self.follow(tip, tokens[len(path) :]):
+            self.pin(cached[-1])
+            self.unpin(tip)
+            path.extend(cached)
+
     def extend(self, tip: int, tokens: Iterable[int]) -> list[int]:
         """Give slots to uncached `tokens` after the pinned `tip`. The pin moves to the last of them."""
         path = []
@@ -64,6 +75,7 @@ class PrefixTree:
     def forget(self, slot: int) -> None:
         """Free an idle leaf."""
         del self._idle[slot], self._children[self._edges[slot]]
+        self.logprobs.pop(slot, None)
         self._free.append(slot)
 
     def pin(self, slot: int) -> None:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from itertools import count, groupby
 from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,8 +11,8 @@ from rewardsteer.core.lease import CacheLease
 from rewardsteer.core.tokens import common_prefix_length
 from rewardsteer.engine.device import Engine
 from rewardsteer.engine.kv_pool import KVPool
+from rewardsteer.engine.plan import StepPlan
 from rewardsteer.engine.prefix_tree import ROOT, PrefixTree
-from rewardsteer.engine.sampler import choose
 from rewardsteer.engine.sequence import Sequence
 from rewardsteer.engine.step import Step
 from rewardsteer.errors import InputError
@@ -103,12 +102,12 @@ class Scheduler:
         if not self._running:
             return
         self._make_room()
-        step, planned, ready = self._plan()
+        plan = StepPlan(self.tree, self._fair_share(), self.runner.max_tokens, self.runner.max_rows)
         try:
             with torch.inference_mode():
-                finished = self._deliver(self.runner.run(step), ready)
+                finished = plan.deliver(self.runner.run(plan.step)) if plan.step.tokens else plan.read_out
         except Exception as error:
-            self._undo(step, planned, error)
+            self._undo(plan, error)
             return
         for sequence in finished:
             self._running.remove(sequence)
@@ -143,7 +142,7 @@ class Scheduler:
                 sibling = sequences[index - 1]
                 sequence.path = sibling.path[: common_prefix_length(sibling.tokens, sequence.tokens)]
                 self.tree.pin(sequence.tip)
-            self._follow(sequence)
+            self.tree.advance(sequence.path, sequence.tokens)
         wanted = sum(sequence.uncached + min(sequence.to_generate, HEADROOM) for sequence in self._running + sequences)
         if regardless or self.tree.held + wanted <= self.limit:
             self._running += sequences
@@ -152,16 +151,10 @@ class Scheduler:
             self._let_go(sequence)
         return False
 
-    def _follow(self, sequence: Sequence) -> None:
-        if cached := self.tree.follow(sequence.tip, sequence.tokens[len(sequence.path) :]):
-            self.tree.pin(cached[-1])
-            self.tree.unpin(sequence.tip)
-            sequence.path.extend(cached)
-
     def _make_room(self) -> None:
         """Grow the pool before live work crowds out the cache; at the limit, preempt until all can advance."""
         for sequence in self._running:
-            self._follow(sequence)
+            self.tree.advance(sequence.path, sequence.tokens)
         wanted = self.tree.held + min(self.runner.max_tokens, sum(sequence.uncached for sequence in self._running))
         if wanted > 0.75 * self.tree.capacity and self.tree.capacity < self.limit:
             capacity = min(self.limit, max(FIRST_CAPACITY, 2 * wanted))
@@ -207,57 +200,16 @@ class Scheduler:
         self.tree.unpin(sequence.tip)
         del sequence.path[:]
 
-    def _plan(self) -> tuple[Step, list[Sequence], list[Sequence]]:
-        """The step, the sequences that depend on it, and those of them that reach their last token.
-
-        Decoding rows go first and prompts share what is left, in chunks. Tokens enter the tree as they are planned,
-        so a prefix that several sequences bring to the same step is computed once.
-        """
-        step, planned, ready = Step(), [], []
-        index_of: dict[int, int] = {}  # slot -> its token's place in the step
-        for sequence in sorted(self._fair_share(), key=lambda sequence: sequence.uncached):
-            room = self.runner.max_tokens - len(step.tokens)
-            if not room:
-                break
-            planned.append(sequence)
-            self._follow(sequence)
-            if sequence.uncached:
-                tokens = sequence.tokens[len(sequence.path) :][: min(room, self.tree.available)]
-                writes = slots = self.tree.extend(sequence.tip, tokens)
-                sequence.path.extend(slots)
-            elif sequence.tip not in index_of:  # A full hit has no logits: compute its last token again, into scratch.
-                tokens, writes, slots = sequence.tokens[-1:], [ROOT], [sequence.tip]
-            else:
-                tokens = []
-            if tokens:
-                index_of.update(zip(slots, range(len(step.tokens), len(step.tokens) + len(tokens)), strict=True))
-                step.add(tokens, writes, np.array(sequence.path, dtype=np.int32))
-                sequence.computed += len(tokens)
-            if not sequence.uncached:
-                step.outputs.append(index_of[sequence.tip])
-                ready.append(sequence)
-        return step, planned, ready
-
     def _fair_share(self) -> list[Sequence]:
         """When there are more sequences than rows, searches get rows in turns, so that a wide one starves no other."""
         turns: defaultdict[CacheLease, count[int]] = defaultdict(count)
         return sorted(self._running, key=lambda sequence: next(turns[sequence.lease]))[: self.runner.max_rows]
 
-    def _deliver(self, logits: Tensor, ready: list[Sequence]) -> list[Sequence]:
-        """Hand the logits to their sequences, and return those that are done. All are of one kind."""
-        if ready and ready[0].decoding:
-            return [
-                sequence for sequence, token in zip(ready, choose(logits, ready), strict=True) if sequence.append(token)
-            ]
-        for sequence, row in zip(ready, logits.tolist(), strict=True):
-            sequence.logits = row
-        return ready
-
-    def _undo(self, step: Step, planned: list[Sequence], error: Exception) -> None:
+    def _undo(self, plan: StepPlan, error: Exception) -> None:
         """Nobody may find the slots of a failed step."""
-        for sequence in planned:
+        for sequence in plan.sequences:
             self._remove(sequence)
             sequence.finish(error)
-        for slot in reversed(step.writes):
+        for slot in reversed(plan.step.writes):
             if slot != ROOT:
                 self.tree.forget(slot)

@@ -57,10 +57,11 @@ class StockWorker:
 
     def _next_batch(self) -> list[Sequence]:
         """The oldest sequence, and those nearest to it in length."""
-        batch, length = self._waiting[:1], len(self._waiting[0].tokens)
-        for sequence in sorted(self._waiting[1:], key=lambda sequence: abs(len(sequence.tokens) - length))[
-            : MAX_ROWS - 1
-        ]:
+        oldest = self._waiting[0]
+        alike = [sequence for sequence in self._waiting[1:] if type(sequence) is type(oldest)]
+        alike.sort(key=lambda sequence: abs(len(sequence.tokens) - len(oldest.tokens)))
+        batch = [oldest]
+        for sequence in alike[: MAX_ROWS - 1]:
             if not self._fit_together([*batch, sequence]):
                 break
             batch.append(sequence)
