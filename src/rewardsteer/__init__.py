@@ -2,7 +2,7 @@
 
 from rewardsteer.backends.remote.endpoint import Endpoint
 from rewardsteer.batch.stage import SteererStage
-from rewardsteer.core.result import Result, Stats, Update
+from rewardsteer.core.result import Result, Score, Stats, Update
 from rewardsteer.errors import InputError, ModelError, RewardError, ServerError, SteerError, UnavailableError
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import BestOfN, Replacement
@@ -13,7 +13,11 @@ from rewardsteer.rewards.base import Context, Response, Reward
 from rewardsteer.rewards.function import Function
 from rewardsteer.rewards.judge import Judge
 from rewardsteer.rewards.model import RewardModel
-from rewardsteer.rewards.requirements.constraints import BannedWords, Keywords, MaxWords, Regex
+from rewardsteer.rewards.requirements.bans import BannedWords
+from rewardsteer.rewards.requirements.base import Constraint, Requirement
+from rewardsteer.rewards.requirements.keywords import Keywords
+from rewardsteer.rewards.requirements.limits import MaxChars, MaxSentences, MaxWords
+from rewardsteer.rewards.requirements.patterns import Regex
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 from rewardsteer.steerer import Steerer, limit_cache
@@ -24,6 +28,7 @@ __all__ = [
     "ARGS",
     "BannedWords",
     "BestOfN",
+    "Constraint",
     "Context",
     "Darwin",
     "DeAL",
@@ -33,17 +38,21 @@ __all__ = [
     "InputError",
     "Judge",
     "Keywords",
+    "MaxChars",
+    "MaxSentences",
     "MaxWords",
     "Method",
     "ModelError",
     "Regex",
     "Replacement",
+    "Requirement",
     "Response",
     "Result",
     "Reward",
     "RewardError",
     "RewardModel",
     "Sample",
+    "Score",
     "Search",
     "ServerError",
     "Stats",

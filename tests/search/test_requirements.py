@@ -21,7 +21,7 @@ from rewardsteer import (
     Replacement,
     Steerer,
 )
-from rewardsteer.rewards.requirements.words import ends_sentence
+from rewardsteer.core.prose import ends_sentence
 from support import scripted, tiny
 from support.scripted import END, events
 

@@ -19,8 +19,25 @@ class Stats:
     seconds: float = 0.0
 
 
+@dataclass(frozen=True)
+class Score:
+    """How one response fares: the weighted reward, its unweighted terms by name, and the requirements it misses."""
+
+    reward: float | None
+    rewards: dict[str, float]
+    satisfied: bool
+    unmet: list[str]
+    notes: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as plain data."""
+        return asdict(self)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """The answer to one request, with its scores and an account of the search that found it."""
+
     text: str = ""
     token_ids: list[int] = field(default_factory=list, repr=False)
     reward: float | None = None

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rewardsteer.core.decoding import Logprobs
+from rewardsteer.core.prose import count_words, ends_sentence, trails_off
 from rewardsteer.core.tokens import Tokens
-from rewardsteer.rewards.requirements.words import Phrase, count_words, ends_sentence, trails_off
+from rewardsteer.rewards.requirements.phrases import Phrase
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 

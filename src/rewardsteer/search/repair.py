@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable
 
+from rewardsteer.core.prose import count_words, ends_sentence, line_ends, sentence_ends, trails_off
 from rewardsteer.rewards.requirements.constraints import Constraint
-from rewardsteer.rewards.requirements.words import count_words, ends_sentence, line_ends, sentence_ends, trails_off
 from rewardsteer.search.constrained_beam_search import ConstrainedBeamSearch
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search

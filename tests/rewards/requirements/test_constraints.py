@@ -3,9 +3,9 @@ import re
 import pytest
 
 from rewardsteer import BannedWords, Function, InputError, Keywords, MaxWords, Regex, RewardError
+from rewardsteer.core.prose import count_words, ends_sentence, sentence_ends
 from rewardsteer.request.request import Request
 from rewardsteer.rewards.base import Response
-from rewardsteer.rewards.requirements.words import count_words, ends_sentence, sentence_ends
 from support import scripted
 
 

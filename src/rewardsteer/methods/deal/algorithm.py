@@ -8,11 +8,11 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rewardsteer.core.prose import ends_sentence
 from rewardsteer.errors import RewardError, check_integer, check_number
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.deal.pacing import Pacer, Plan
 from rewardsteer.rewards.base import Reward
-from rewardsteer.rewards.requirements.words import ends_sentence
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 

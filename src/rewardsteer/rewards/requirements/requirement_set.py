@@ -6,11 +6,12 @@ from itertools import combinations
 from typing import TypeVar
 
 from rewardsteer.core.conversation import Conversation
+from rewardsteer.core.prose import count_words, ends_sentence, line_ends, sentence_ends
 from rewardsteer.errors import InputError, RewardError
 from rewardsteer.rewards.base import Context, Response
 from rewardsteer.rewards.requirements.base import Requirement, Threshold
 from rewardsteer.rewards.requirements.constraints import BannedWords, Constraint, Keywords, MaxWords, Regex
-from rewardsteer.rewards.requirements.words import Phrase, count_words, ends_sentence, line_ends, sentence_ends
+from rewardsteer.rewards.requirements.phrases import Phrase
 from rewardsteer.tokenization.tokenizer import Tokenizer
 
 R = TypeVar("R", bound=Requirement)
@@ -49,7 +50,7 @@ class Requirements:
 
     def banned_tokens(self, tokenizer: Tokenizer) -> frozenset[int]:
         """What need never be sampled. A keyword may be spelt with such a token, as "catnip" is with "cat"."""
-        banned = frozenset[int]().union(*(each.tokens(tokenizer) for each in self._of(BannedWords)))
+        banned = frozenset[int]().union(*(each.forbidden_tokens(tokenizer) for each in self._of(BannedWords)))
         spellings = [text for phrase in self.missing("") for text in phrase.spellings()] if banned else []
         return banned.difference(*(tokenizer.encode_continuation(f" {text}") for text in spellings))
 
