@@ -14,10 +14,15 @@ MAX_TOKENS = {"cuda": 16384, "cpu": 1024}  # Every other search on the device wa
 
 
 class StockClassifier(StockWorker):
+    """Scores batches of whole texts: for encoders, encoder-decoders and whatever else the pool cannot serve."""
+
     pad_left = False
     _packed = False
 
     def __init__(self, engine: Engine, model: PreTrainedModel, context: int) -> None:
+        # An encoder-decoder is read at its last end token. Each row of a batch must have one, and equally many.
+        self._end: int | None = model.config.eos_token_id if model.config.is_encoder_decoder else None
+        self._options = {"use_cache": False} if model.config.is_encoder_decoder else {}
         super().__init__(engine, model, context)
         if self._may_pad and self._pad is not None and can_pack(model.device, model.dtype):
             self.model = private_copy(model)
@@ -30,7 +35,8 @@ class StockClassifier(StockWorker):
         lengths = [len(sequence.tokens) for sequence in sequences]
         padded = max(lengths) * len(sequences)
         worthwhile = padded <= MAX_TOKENS.get(self.model.device.type, 4096) and padded <= 1.2 * sum(lengths) + 32
-        return worthwhile and self._pad is not None and super()._fit_together(sequences)
+        ends = {self._ended(sequence.tokens).count(self._end) for sequence in sequences if self._end is not None}
+        return worthwhile and len(ends) <= 1 and self._pad is not None and super()._fit_together(sequences)
 
     def _width(self, longest: int) -> int:
         if not self._packed:
@@ -38,14 +44,18 @@ class StockClassifier(StockWorker):
         padded = row_padding(self.model.device, self.model.dtype)
         return min(padded(longest), self._context)
 
+    def _ended(self, row: list[int]) -> list[int]:
+        return row if self._end is None or self._end in row else [*row[: self._context - 1], self._end]
+
     def _last_logits(self, rows: list[list[int]], **extra: Tensor) -> Tensor:
+        inputs = self._inputs([self._ended(row) for row in rows])
         with torch.inference_mode():
-            logits: Tensor = self.model(**self._inputs(rows), **extra).logits
+            logits: Tensor = self.model(**inputs, **self._options, **extra).logits
         return logits.reshape(len(rows), -1)
 
     def _run(self, sequences: list[Sequence]) -> None:
         types = [sequence.token_types for sequence in sequences if sequence.token_types]
-        extra = {"token_type_ids": self._padded(types, 0)} if types else {}
+        extra = {"token_type_ids": self._padded(types, 0)} if types and self._end is None else {}
         for sequence, logits in zip(
             sequences, self._last_logits([sequence.tokens for sequence in sequences], **extra).tolist(), strict=True
         ):

@@ -92,13 +92,15 @@ class PackedLinear(nn.Module):
 
 def pack(model: nn.Module) -> None:
     """Replace the model's plain linear layers, in place."""
+    # In cross-attention the queries have another input than the keys and values.
+    siblings = SIBLINGS[1:] if getattr(getattr(model, "config", None), "is_encoder_decoder", False) else SIBLINGS
     for parent in list(model.modules()):
         plain = {
             name: child
             for name, child in parent.named_children()
             if isinstance(child, nn.Linear | Conv1D) and type(child) in (nn.Linear, Conv1D) and not is_hooked(child)
         }
-        fusable = [names for names in SIBLINGS if _alike([plain.get(name) for name in names])]
+        fusable = [names for names in siblings if _alike([plain.get(name) for name in names])]
         alone = [(name,) for name in plain if not any(name in names for names in fusable)]
         for names in (*fusable, *alone):
             product = FusedLinear([plain[name] for name in names])
