@@ -1,0 +1,2 @@
+def length(prompt, response):
+    return len(response)
