@@ -2,18 +2,23 @@
 
 import math
 from collections import abc, defaultdict
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rewardsteer.core.decoding import Logprobs
+from rewardsteer.core.token_filter import ANY_TOKEN, Mask, Penalty
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.engine.sequence import Sequence
 
 CHUNK = 64
 COLDEST = 1e-6  # Below this, dividing by the temperature can overflow.
+MOST_CANDIDATES = 2**22  # drawn from at once; each takes about 50 bytes of scratch memory
 _POSITION_STRIDE = 0xD1B54A32D192ED03
 
 
@@ -24,41 +29,102 @@ class Rule(NamedTuple):
     top_k: int
     top_p: float
     forbidden: frozenset[int]
+    is_filtered: bool
     report_top: int
     report_named: Tokens
 
 
+class Pick(NamedTuple):
+    """A sequence's next token, and the log-probabilities there if it asked for them."""
+
+    token: int
+    logprobs: Logprobs | None
+
+
 def choose(logits: Tensor, sequences: list[Sequence]) -> list[int]:
     """The next token of each sequence, from `logits` [sequences, vocabulary]. It also fills in `logprobs`."""
-    groups: dict[Rule, list[tuple[int, int]]] = defaultdict(list)
+    picks: dict[int, Pick] = {}
+    groups: dict[Rule, list[int]] = defaultdict(list)
     for row, sequence in enumerate(sequences):
-        rule, seed = _rule_and_seed(sequence)
-        groups[rule].append((row, seed))
+        rule = _rule(sequence)
+        if sequence.filters and (forced := sequence.filters.forced()) is not None:
+            picks[row] = Pick(forced, Logprobs.certain(forced, rule.report_named) if rule.report_top else None)
+        else:
+            groups[rule].append(row)
 
-    chosen = [0] * len(sequences)
-    for rule, members in groups.items():
-        rows, seeds = zip(*members, strict=True)
-        raw = logits if len(groups) == 1 else logits[_on(logits, rows)]
-        allowed = raw.index_fill(1, _on(raw, tuple(rule.forbidden)), -torch.inf) if rule.forbidden else raw
-        for row, token in zip(rows, _sample(allowed, rule, _on(logits, seeds)).tolist(), strict=True):
-            chosen[row] = token
-        if rule.report_top:
-            for row, odds in zip(rows, _odds(raw, allowed, rule), strict=True):
-                sequences[row].logprobs.append(odds)
-    return chosen
+    for rule, rows in groups.items():
+        own = logits if len(rows) == len(sequences) else logits[_on(logits, rows)]
+        picks.update(zip(rows, _pick(own, [sequences[row] for row in rows], rule), strict=True))
+    for row, pick in picks.items():
+        if pick.logprobs:
+            sequences[row].logprobs.append(pick.logprobs)
+    return [picks[row].token for row in range(len(sequences))]
 
 
-def _rule_and_seed(sequence: Sequence) -> tuple[Rule, int]:
-    how, count = sequence.decoding, len(sequence.generated)
+def _rule(sequence: Sequence) -> Rule:
+    how = sequence.decoding
     assert how is not None
-    forbidden = how.forbidden | how.end_tokens if count < how.min_new else how.forbidden
-    rule = Rule(how.temperature, how.top_k, how.top_p, forbidden, how.report_top, how.report_named)
-    return rule, _signed(how.key + (how.position + count) * _POSITION_STRIDE)
+    forbidden = how.forbidden_after(len(sequence.generated))
+    return Rule(how.temperature, how.top_k, how.top_p, forbidden, bool(how.filters), how.report_top, how.report_named)
 
 
-def _odds(raw: Tensor, allowed: Tensor, rule: Rule) -> list[Logprobs]:
+def _seed(sequence: Sequence) -> int:
+    how = sequence.decoding
+    assert how is not None
+    return _signed(how.key + (how.position + len(sequence.generated)) * _POSITION_STRIDE)
+
+
+def _pick(logits: Tensor, sequences: list[Sequence], rule: Rule) -> list[Pick]:
+    if rule.is_filtered:
+        stacks = [sequence.filters for sequence in sequences if sequence.filters]
+        logits = _penalized(logits, [stack.penalties() for stack in stacks])
+        allowed = _masked(logits, [stack.allowed(rule.forbidden) for stack in stacks])
+    else:
+        allowed = logits.index_fill(1, _on(logits, tuple(rule.forbidden)), -torch.inf) if rule.forbidden else logits
+    tokens = _sample(allowed, rule, _on(logits, [_seed(sequence) for sequence in sequences])).tolist()
+    reports = _report(logits, allowed, rule) if rule.report_top else [None] * len(tokens)
+    return [Pick(token, report) for token, report in zip(tokens, reports, strict=True)]
+
+
+def _penalized(logits: Tensor, penalties: list[list[Penalty]]) -> Tensor:
+    """A float32 copy with each row's penalties applied in turn."""
+    if not any(penalties):
+        return logits
+    flat = logits.to(torch.float32, copy=True).flatten()
+    for turn in range(max(map(len, penalties))):
+        rows = {row: own[turn] for row, own in enumerate(penalties) if turn < len(own)}
+        counts = [len(penalty.tokens) for penalty in rows.values()]
+        starts = np.repeat(list(rows), counts).astype(np.int64) * logits.shape[1]
+        places = _to(logits, starts + np.concatenate([penalty.tokens for penalty in rows.values()]))
+        factors = _to(logits, np.repeat([penalty.factor for penalty in rows.values()], counts).astype(np.float32))
+        offsets = _to(logits, np.concatenate([penalty.offsets for penalty in rows.values()], dtype=np.float32))
+        values = flat[places]
+        flat[places] = torch.where(values < 0, values * factors, values / factors) - offsets
+    return flat.view(logits.shape)
+
+
+def _masked(logits: Tensor, masks: list[Mask]) -> Tensor:
+    """The masks travel to the device as bits, and a table turns each byte into eight biases."""
+    if all(mask == ANY_TOKEN for mask in masks):
+        return logits
+    rows, size = logits.shape
+    vocabulary = (1 << size) - 1
+    packed = bytearray().join((mask & vocabulary).to_bytes(-(-size // 8), "little") for mask in masks)
+    bits = _to(logits, np.frombuffer(packed, np.uint8)).int()
+    return logits + F.embedding(bits, _biases(logits.device, logits.dtype)).view(rows, -1)[:, :size]
+
+
+@cache
+def _biases(device: torch.device, dtype: torch.dtype) -> Tensor:
+    """[256, 8]: 0 for each bit of a byte that is set, and minus infinity for the others."""
+    table = [[0.0 if byte >> bit & 1 else -math.inf for bit in range(8)] for byte in range(256)]
+    return torch.tensor(table, dtype=dtype, device=device)
+
+
+def _report(raw: Tensor, allowed: Tensor, rule: Rule) -> list[Logprobs]:
     top = likeliest(allowed, rule.report_top)
-    ids, k = torch.cat((top, _on(raw, rule.report_named).expand(len(raw), -1)), 1), top.shape[1]
+    k = top.shape[1]
+    ids = torch.cat((top, _on(raw, rule.report_named).expand(len(raw), -1)), 1)
     values = allowed.gather(1, ids).float() - raw.float().logsumexp(-1, keepdim=True)
     rows = [list(zip(*row, strict=True)) for row in zip(ids.tolist(), values.tolist(), strict=True)]
     return [Logprobs({token: value for token, value in row[:k] if value > -math.inf}, dict(row[k:])) for row in rows]
@@ -80,14 +146,30 @@ def likeliest(logits: Tensor, k: int) -> Tensor:
 
 def _top(values: Tensor, ids: Tensor, k: int) -> Tensor:
     """`topk` breaks ties arbitrarily, so rank by one integer: the float's bits, then the id."""
+    if values.device.type == "mps":  # Before torch 2.13, its `topk` drops the high bits of an int64.
+        return _top_by_sorting(values, ids, k)
     bits = values.float().view(torch.int32)
     ordered = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
     return ((ordered.long() << 32) - ids).topk(k).indices
 
 
+def _top_by_sorting(values: Tensor, ids: Tensor, k: int) -> Tensor:
+    by_id = ids.int().expand_as(values).argsort(dim=-1)
+    return by_id.gather(1, values.gather(1, by_id).argsort(dim=-1, descending=True, stable=True)[:, :k])
+
+
 def _sample(logits: Tensor, rule: Rule, seeds: Tensor) -> Tensor:
+    """A few rows at a time where each has many candidates, as without `top_k`, to bound the memory."""
     if rule.temperature < COLDEST:
         return logits.float().argmax(-1)
+    size = logits.shape[1]
+    rows = max(1, MOST_CANDIDATES // min(rule.top_k * CHUNK or size, size))
+    if rows >= len(logits):
+        return _draw(logits, rule, seeds)
+    return torch.cat([_draw(part, rule, own) for part, own in zip(logits.split(rows), seeds.split(rows), strict=True)])
+
+
+def _draw(logits: Tensor, rule: Rule, seeds: Tensor) -> Tensor:
     if rule.top_k:
         ids = likeliest(logits, rule.top_k)
     elif rule.top_p < 1:
@@ -115,4 +197,9 @@ def _signed(value: int) -> int:
 
 
 def _on(other: Tensor, values: abc.Sequence[int]) -> Tensor:
-    return torch.tensor(values, dtype=torch.long).to(other.device, non_blocking=other.is_cuda)
+    return _to(other, np.array(values, np.int64))
+
+
+def _to(other: Tensor, values: NDArray[Any]) -> Tensor:
+    """CUDA stages pageable memory before the call returns, so `values` may be freed at once. MPS does not."""
+    return torch.from_numpy(values).to(other.device, non_blocking=other.is_cuda)

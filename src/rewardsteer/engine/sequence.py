@@ -5,9 +5,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from rewardsteer.core.decoding import Decoding, Logprobs
 from rewardsteer.core.lease import CacheLease, Usage
+from rewardsteer.core.token_filter import FilterStack
 from rewardsteer.engine.prefix_tree import ROOT
 
 
@@ -31,30 +33,57 @@ class Sequence:
     path: "array[int]" = field(default_factory=lambda: array("i"))  # the slots of its cached tokens
     computed: int = 0
     preempted: bool = False
+    _unread: int = 0  # how many of its last tokens no step has taken in
+
+    @cached_property
+    def filters(self) -> FilterStack | None:
+        """The state of its token filters, if it has any. It is built on the engine's thread, at the first token."""
+        if not (self.decoding and self.decoding.filters):
+            return None
+        return FilterStack(self.decoding.filters, tuple(self.tokens), self.decoding.position)
 
     @property
     def tip(self) -> int:
+        """The slot of its last cached token."""
         return self.path[-1] if self.path else ROOT
 
     @property
     def uncached(self) -> int:
+        """How many of its tokens have no slot yet."""
         return len(self.tokens) - len(self.path)
 
     @property
     def to_generate(self) -> int:
+        """The most tokens that it may still add."""
         return self.decoding.max_new - len(self.generated) if self.decoding else 0
 
     def append(self, token: int) -> bool:
         """Take the next token, and say whether it is the last."""
         assert self.decoding is not None
+        if self.filters:
+            self.filters.append(token)
+        self._unread = 1
         self.tokens.append(token)
         self.generated.append(token)
         if self.on_token:
             self.on_token(self)
         return self.stopped or self.decoding.ends_with(len(self.generated), token)
 
+    def append_forced(self) -> bool:
+        """Take the tokens that its filters force, for the next step to read together, and say whether it has ended."""
+        assert self.decoding is not None
+        has_ended = False
+        before = len(self.generated)
+        while not has_ended and self.filters and (token := self.filters.forced()) is not None:
+            if self.decoding.report_top:
+                self.logprobs.append(Logprobs.certain(token, self.decoding.report_named))
+            has_ended = self.append(token)
+        self._unread = 1 + len(self.generated) - before
+        return has_ended
+
     def finish(self, error: BaseException | None = None) -> None:
-        needed = len(self.tokens) - bool(self.generated)
+        """Count its tokens, and wake whoever waits for it."""
+        needed = len(self.tokens) - self._unread
         self.usage.computed += self.computed
         self.usage.reused += max(0, needed - self.computed)
         with suppress(InvalidStateError):  # cancelled meanwhile
