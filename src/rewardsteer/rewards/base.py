@@ -1,62 +1,87 @@
-"""The reward interface, and weighted sums of rewards."""
+"""The reward interface, and what its operators make: weighted sums, comparisons, and rewards from functions."""
 
 import hashlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsFloat, Union
 
 from rewardsteer.backends.base import Backend, Encoded
 from rewardsteer.core import event_loop
 from rewardsteer.core.conversation import Conversation, Prompt, check_text
 from rewardsteer.core.lease import CacheLease
 from rewardsteer.errors import InputError, RewardError, SteerError, check_number, summary
+from rewardsteer.rewards.user_function import UserFunction
 
 if TYPE_CHECKING:
     from rewardsteer.rewards.requirements.base import Threshold
 
-RewardLike = Union["Reward", Callable[[Any, str], float]]
+RewardLike = Union["Reward", Callable[..., Any]]
+
+SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 class Response(NamedTuple):
+    """The text of an answer, or of the start of one."""
+
     text: str
     finished: bool = True
 
     def digest(self, with_state: bool) -> bytes:
-        """A search can score thousands of long texts, so it remembers them by this."""
+        """A short key for it, since a search can score thousands of long texts."""
         return hashlib.blake2b(self.text.encode(), digest_size=16, salt=bytes([with_state and self.finished])).digest()
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a reward may know about the search that asks."""
+    """What a reward may know about the search that asks, and what that search has already scored."""
 
     conversation: Conversation
     lease: CacheLease
     policy: Backend | None = None
     high_is_bad: bool | None = None  # None outside a search
+    thresholded: bool = False  # The score must pass a limit, so a detector also reads each passage by itself.
+    columns: Mapping[str, Any] = field(default_factory=dict)  # of the row that the prompt came from
     notes: dict[str, None] = field(default_factory=dict)  # an ordered set of things to tell the user
-    known: dict[tuple["Reward", bool | None], dict[bytes, float]] = field(default_factory=dict)
+    known: dict[tuple["Reward", bool | None, bool], dict[bytes, float]] = field(default_factory=dict)
     windows: dict["Reward", dict[Encoded, float]] = field(default_factory=dict)  # of texts too long to read at once
 
 
 class Reward:
-    """Scores responses; higher is better. Subclasses write `evaluate`. Rewards combine with +, -, * and /."""
+    """A score for responses, where higher is better. Subclasses write `evaluate`.
+
+    Rewards combine with +, -, * and /. Comparing one with a number makes a requirement.
+    """
 
     name = "reward"
     bounds = (-math.inf, math.inf)  # DeAL skips the candidates that could not win even with the best score.
     is_preference = True  # judges whole answers, as opposed to detecting one thing in them
     reads_finished = True  # If not, a text that was scored unfinished need not be scored again.
+    needed_columns: tuple[str, ...] = ()  # It cannot score a prompt whose row lacks one of these.
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        # Rewards are keys by identity. `@dataclass` removes that hash from a subclass once the class has been made.
+        if cls.__hash__ is not object.__hash__:
+            cls.__hash__ = object.__hash__  # type: ignore[method-assign]
+        return super().__new__(cls)
 
     async def evaluate(self, responses: Sequence[Response], context: Context) -> Sequence[float]:
+        """One score for each response."""
         raise NotImplementedError
+
+    def check_request(self, context: Context) -> None:
+        """Raise an `InputError` if it cannot score this request's answers. This runs before any is generated."""
+        if missing := [column for column in self.needed_columns if column not in context.columns]:
+            present = f"only {', '.join(context.columns)}" if context.columns else "no columns"
+            raise InputError(f"{self.name} takes the column {missing[0]!r}, and this prompt has {present}: add it.")
 
     async def checked(self, responses: Sequence[Response], context: Context) -> list[float]:
         """`evaluate`, once for each text of a search. Whatever goes wrong becomes an error that names this reward."""
-        known = context.known.setdefault((self, context.high_is_bad), {})
-        keys = [response.digest(self.reads_finished) for response in responses]
+        known = context.known.setdefault((self, context.high_is_bad, context.thresholded), {})
+        keys = [response.digest(self.reads_finished or context.thresholded) for response in responses]
         new = {key: response for key, response in zip(keys, responses, strict=True) if key not in known}
         try:
             scores = list(await self.evaluate(list(new.values()), context)) if new else []
@@ -69,17 +94,23 @@ class Reward:
         known.update(zip(new, map(self._as_number, scores), strict=True))
         return [known[key] for key in keys]
 
-    def score(self, prompt: Prompt, responses: Sequence[str]) -> list[float]:
-        if isinstance(responses, str):
-            raise InputError("responses must be a list of texts: put the one response in brackets.")
-        conversation = Conversation.parse(prompt)
-        texts = [conversation.prefill + check_text("A response", text) for text in responses]
-        return event_loop.run(self.score_in(conversation, texts))
+    def score(self, prompt: Prompt, responses: Sequence[str], columns: Mapping[str, Any] | None = None) -> list[float]:
+        """The score of each whole response to `prompt`. `columns` go to the functions that name them."""
+        return event_loop.run(self.score_in(Conversation.parse(prompt), responses, columns))
 
-    async def score_in(self, conversation: Conversation, texts: Sequence[str]) -> list[float]:
-        """Of whole answers, outside a search."""
+    async def ascore(
+        self, prompt: Prompt, responses: Sequence[str], columns: Mapping[str, Any] | None = None
+    ) -> list[float]:
+        """`score`, for async code."""
+        return await event_loop.arun(self.score_in(Conversation.parse(prompt), responses, columns))
+
+    async def score_in(
+        self, conversation: Conversation, responses: Sequence[str], columns: Mapping[str, Any] | None = None
+    ) -> list[float]:
+        """`score` for a parsed conversation, on the searches' event loop."""
+        answers = whole_answers(conversation, responses)
         with CacheLease() as lease:
-            return await self.checked([Response(text) for text in texts], Context(conversation, lease))
+            return await self.checked(answers, Context(conversation, lease, columns=columns or {}))
 
     @property
     def terms(self) -> dict["Reward", float]:
@@ -146,9 +177,45 @@ class Reward:
         return self.name
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """What `reward < 0.2` makes: a limit on a reward's score, to pass as a requirement."""
+
+    reward: Reward
+    sign: str
+    limit: float
+
+    def __post_init__(self) -> None:
+        check_number("A threshold", self.limit)
+
+    @property
+    def name(self) -> str:
+        """The comparison as it is written."""
+        return f"{self.reward.name} {self.sign} {self.limit:g}"
+
+    @property
+    def is_cap(self) -> bool:
+        """Whether the score must stay below the limit."""
+        return self.sign.startswith("<")
+
+    def allows(self, score: float) -> bool:
+        """Whether `score` is on the right side of the limit."""
+        return bool(SIGNS[self.sign](score, self.limit))
+
+    async def scores(self, responses: Sequence[Response], context: Context) -> list[float]:
+        """The scores to hold against the limit: for a detector, that of each response's worst passage."""
+        return await self.reward.checked(responses, replace(context, high_is_bad=self.is_cap, thresholded=True))
+
+    def __bool__(self) -> bool:
+        raise InputError("A threshold cannot be chained or tested: write a range as two, [0.1 < r, r < 0.9].")
+
+
 class WeightedSum(Reward):
+    """Rewards added up, each times its weight."""
+
     def __init__(self, terms: dict[Reward, float]) -> None:
         self._terms = terms
+        self.needed_columns = tuple(dict.fromkeys(column for reward in terms for column in reward.needed_columns))
         self.is_preference = any(reward.is_preference for reward in terms)
         # Summed as scores are, so that rounding cannot take a score past its bound.
         ends = [reward.bounds[:: 1 if weight > 0 else -1] if weight else (0, 0) for reward, weight in terms.items()]
@@ -159,6 +226,10 @@ class WeightedSum(Reward):
     def terms(self) -> dict[Reward, float]:
         return self._terms
 
+    def check_request(self, context: Context) -> None:
+        for reward in self._terms:
+            reward.check_request(context)
+
     async def parts(self, responses: Sequence[Response], context: Context) -> list[tuple[float, ...]]:
         """For each response, the unweighted score of each term."""
         calls = [
@@ -168,6 +239,7 @@ class WeightedSum(Reward):
         return list(zip(*await event_loop.together(*calls), strict=True))
 
     def total(self, parts: Sequence[float]) -> float:
+        """The weighted sum of one response's `parts`."""
         return sum(weight * part for weight, part in zip(self._terms.values(), parts, strict=True))
 
     async def explain(self, responses: Sequence[Response], context: Context) -> list[tuple[float, dict[str, float]]]:
@@ -182,13 +254,54 @@ class WeightedSum(Reward):
         return [self.total(parts) for parts in await self.parts(responses, context)]
 
 
-def as_reward(reward: object) -> Reward:
-    from rewardsteer.rewards.function import Function
+class Function(Reward):
+    """A Python function as a reward. It may be async.
 
+    `function(prompt, response)` gets the prompt as it was given: text, or a list of messages. Further parameters get
+    the row's columns of the same names. With `batch`, it takes a list of responses and returns a list of scores.
+    `bounds` are its lowest and highest score.
+    """
+
+    reads_finished = False
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        bounds: tuple[float, float] = Reward.bounds,
+        batch: bool = False,
+        name: str | None = None,
+    ) -> None:
+        if not (isinstance(bounds, tuple | list) and len(bounds) == 2 and all(isinstance(end, Real) for end in bounds)):
+            raise InputError(f"bounds must be a pair of numbers such as (0, 1), not {bounds!r}.")
+        if not bounds[0] <= bounds[1]:
+            raise InputError(f"bounds must have the lowest score first, not {bounds!r}.")
+        self._function = UserFunction(function, batch)
+        self.bounds = (float(bounds[0]), float(bounds[1]))
+        self.name = name or self._function.name
+        self.needed_columns = self._function.needed_columns
+
+    async def evaluate(self, responses: Sequence[Response], context: Context) -> list[Any]:
+        self.check_request(context)
+        texts = [response.text for response in responses]
+        return await self._function(context.conversation.prompt, texts, context.columns)
+
+
+def as_reward(reward: object) -> Reward:
+    """A reward from whatever a user may pass as one."""
     if isinstance(reward, Reward):
         return reward
     if isinstance(reward, str):
         raise InputError(f"A reward cannot be a name: load it with RewardModel({reward!r}).")
+    if isinstance(reward, Comparison):
+        raise InputError(f"{reward.name} is a requirement, not a score: pass it as require=.")
     if not callable(reward) or isinstance(reward, type):
         raise InputError(f"A reward must be a RewardModel or a function f(prompt, response) -> float, not {reward!r}.")
     return Function(reward)
+
+
+def whole_answers(conversation: Conversation, responses: Sequence[str]) -> list[Response]:
+    """A user's responses as finished answers, each after the conversation's given start."""
+    if isinstance(responses, str):
+        raise InputError("responses must be a list of texts: put the one response in brackets.")
+    return [Response(conversation.prefill + check_text("A response", text)) for text in responses]

@@ -15,9 +15,16 @@ class Calibrated(Reward):
     """A reward in standard deviations from its mean."""
 
     def __init__(self, reward: Reward, mean: float, spread: float) -> None:
-        self.reward, self.mean, self.spread = reward, mean, spread
-        self.name, self.is_preference = reward.name, reward.is_preference
+        self.reward = reward
+        self.mean = mean
+        self.spread = spread
+        self.name = reward.name
+        self.is_preference = reward.is_preference
+        self.needed_columns = reward.needed_columns
         self.bounds = (self._scale(reward.bounds[0]), self._scale(reward.bounds[1]))
+
+    def check_request(self, context: Context) -> None:
+        self.reward.check_request(context)
 
     async def evaluate(self, responses: Sequence[Response], context: Context) -> list[float]:
         return [self._scale(score) for score in await self.reward.checked(responses, context)]
@@ -27,7 +34,7 @@ class Calibrated(Reward):
 
 
 def calibrate(reward: WeightedSum, samples: Sequence[Sequence[Sequence[float]]]) -> Reward:
-    """`samples` has each term's score for each answer to each prompt."""
+    """`reward` with each term calibrated. `samples` has each term's score for each answer to each prompt."""
     terms = {
         _fit(term, [[parts[at] for parts in answers] for answers in samples]): weight
         for at, (term, weight) in enumerate(reward.terms.items())
@@ -36,7 +43,7 @@ def calibrate(reward: WeightedSum, samples: Sequence[Sequence[Sequence[float]]])
 
 
 def _fit(reward: Reward, scores: list[list[float]]) -> Reward:
-    """A search compares answers to one prompt, so the spread that counts is the one within prompts."""
+    """`reward` calibrated by its spread within prompts, since a search compares answers to one prompt."""
     span = reward.bounds[1] - reward.bounds[0]
     spread = math.sqrt(statistics.fmean(statistics.variance(own) for own in scores))
     spread = max(spread, LEAST_SPREAD_OF_RANGE * span if math.isfinite(span) else 0)
