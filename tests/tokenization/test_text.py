@@ -3,8 +3,6 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
-from transformers import PreTrainedTokenizerFast
 
 from rewardsteer import InputError, Replacement, Steerer
 from rewardsteer.core.conversation import Conversation
@@ -12,26 +10,13 @@ from rewardsteer.rewards.formats import Format
 from rewardsteer.tokenization.chat import Chat
 from support import reference, scripted, tiny
 from support.scripted import END
+from support.tokenizers import sentencepiece
 
 NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no system role') }}{% endif %}" + tiny.CHATML
 DROPS_SYSTEM = tiny.CHATML.replace("in messages", "in messages if m.role != 'system'")
 TRIMS = tiny.CHATML.replace("m.content", "m.content | trim")
 OPENS_THOUGHT = tiny.CHATML.replace("assistant\n", "assistant\n<think>\n")
 CAN_SKIP_THOUGHT = tiny.CHATML + "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
-
-
-def sentencepiece():
-    """Like Llama 2's: a space marker, byte fallback, and a BOS that the tokenizer adds."""
-    words = ["<unk>", "<s>", "</s>", "▁", "a", "b", "▁a", *(f"<0x{byte:02X}>" for byte in range(256))]
-    inner = Tokenizer(models.BPE({word: n for n, word in enumerate(words)}, [("▁", "a")], byte_fallback=True))
-    inner.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
-    inner.decoder = decoders.Sequence(
-        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
-    )
-    inner.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
-    inner.add_special_tokens(["<s>", AddedToken("</s>", lstrip=True, rstrip=True)])
-    template = "<s>{% for m in messages %}[{{ m.role }}] {{ m.content }} </s> {% endfor %}"
-    return PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<s>", eos_token="</s>", chat_template=template)
 
 
 def opening(tokenizer, prompt, system=None, thinking=None):

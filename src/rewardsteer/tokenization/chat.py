@@ -1,11 +1,15 @@
 """A policy's side of a conversation: the tokens that open its answer, and the text of the tokens that follow."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rewardsteer.core.conversation import Conversation, Message
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.errors import InputError
+from rewardsteer.tokenization.incremental import Decoded
 from rewardsteer.tokenization.template import Template, template_of
+from rewardsteer.tokenization.thoughts import Thought, ThoughtReader
 from rewardsteer.tokenization.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -22,12 +26,34 @@ class EncodedPrompt(NamedTuple):
     anchor: Tokens = ()  # Text that the answer continues: without it, some decoders drop the answer's first space.
     in_thought: bool = False
     conversation: Conversation | None = None  # in place of tokens, where the server applies the template
+    thought_opener: int | None = None  # the token with which the model may begin a thought by itself
 
 
-class Reading(NamedTuple):
+@dataclass(frozen=True)
+class Reading:
+    """What an answer's tokens say, and what `Chat.read` needs to read on from there."""
+
     text: str
-    thoughts: str = ""
-    in_thought: bool = False
+    thought: Thought = field(default=Thought(), repr=False, compare=False)
+    answer: Decoded | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def thoughts(self) -> str:
+        """The text of the thought, without its marks."""
+        return self.thought.text
+
+    @property
+    def in_thought(self) -> bool:
+        """Whether the next token belongs to a thought."""
+        return self.thought.is_open
+
+    @property
+    def answer_start(self) -> int | None:
+        """How many tokens come before the answer, or None while a thought is open or may yet be opened."""
+        return self.thought.answer_start
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.text, self.thoughts, self.in_thought))
 
 
 class Chat:
@@ -43,6 +69,7 @@ class Chat:
         self.tokenizer = Tokenizer(pretrained, source)
         self._template = Template(pretrained, source, self.tokenizer) if source else None
         self._think, self._end_think = self.tokenizer.token_id("<think>"), self.tokenizer.token_id("</think>")
+        self._thoughts = None if self._think is None else ThoughtReader(self.tokenizer, "<think>", "</think>")
 
     @property
     def has_template(self) -> bool:
@@ -60,6 +87,7 @@ class Chat:
             prefill,
             tokens[-ANCHOR:] if prefill or conversation.raw or not self._template else (),
             self._opens_thought(tokens),
+            thought_opener=self._thoughts.first_token if self._thoughts and not prefill else None,
         )
 
     def encode(self, conversation: Conversation, thinking: bool | None) -> Tokens:
@@ -68,17 +96,24 @@ class Chat:
             return (*tokens, *self.tokenizer.encode_marked("\n</think>\n\n"))
         return tokens
 
-    def read(self, prompt: EncodedPrompt, tokens: Tokens) -> Reading:
-        """The answer's text, with a reasoning model's thoughts set apart."""
+    def read(self, prompt: EncodedPrompt, tokens: Tokens, since: Reading | None = None) -> Reading:
+        """The answer's text, with a reasoning model's thoughts set apart.
+
+        `since` is any earlier reading by this chat. The tokens that both begin with are not decoded again.
+        """
         if tokens and tokens[-1] in self.end_tokens:
             tokens = tokens[:-1]
-        start = self._thought_start(prompt, tokens)
-        if start is None:
-            text = self.tokenizer.decode(prompt.anchor + tokens)[len(self.tokenizer.decode(prompt.anchor)) :]
-            return Reading(prompt.prefill + text)
-        end = tokens.index(self._end_think) if self._end_think in tokens else len(tokens)
-        thoughts, answer = self.tokenizer.decode(tokens[start:end]), self.tokenizer.decode(tokens[end + 1 :])
-        return Reading(answer.lstrip(), thoughts.strip(), in_thought=end == len(tokens))
+        since = since or Reading("")
+        thought = Thought()
+        if self._thoughts and (prompt.in_thought or prompt.thought_opener is not None):
+            thought = self._thoughts.read(tokens, prompt.in_thought, since.thought)
+        if thought.is_open:
+            return Reading("", thought)
+        start = thought.answer_start or 0
+        anchor = tokens[max(0, start - ANCHOR) : start] or prompt.anchor
+        answer = Decoded.of(self.tokenizer.decode, anchor, tokens[start:], since.answer)
+        text = (thought.overhang + answer.text).lstrip() if start else prompt.prefill + answer.text
+        return Reading(text, thought, answer)
 
     def _encode(self, conversation: Conversation, options: dict[str, bool]) -> Tokens:
         messages, prefill = conversation.messages, conversation.prefill
@@ -97,11 +132,3 @@ class Chat:
 
     def _opens_thought(self, tokens: Tokens) -> bool:
         return self._think in tokens[-ANCHOR:] and self._end_think not in tokens[-ANCHOR:]
-
-    def _thought_start(self, prompt: EncodedPrompt, tokens: Tokens) -> int | None:
-        if prompt.in_thought:
-            return 0
-        if prompt.prefill or self._think not in tokens:
-            return None
-        start = tokens.index(self._think)
-        return None if self.tokenizer.decode(tokens[:start]).strip() else start + 1

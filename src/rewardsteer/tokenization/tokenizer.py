@@ -31,6 +31,7 @@ class Tokenizer:
             for number, token in added.items()
             if token.special or (len(token.content.strip()) > 1 and token.content in (template or ""))
         }
+        self._special = frozenset(number for number, token in added.items() if token.special)
         fallback = [self._full.token_to_id(f"<0x{byte:02X}>") for byte in range(256)]
         self._bytes = [token or 0 for token in fallback] if any(fallback) else []
         longest_first = sorted(self._controls, key=len, reverse=True)
@@ -65,14 +66,15 @@ class Tokenizer:
         """Where each of the tokens of plain `text` starts."""
         return [start for start, _ in self._for(text).encode_batch([text], add_special_tokens=False)[0].offsets]
 
-    def decode(self, tokens: Tokens) -> str:
-        """The text, without special tokens or a last character whose bytes are not all there yet."""
-        text: str = self._full.decode(tokens)
+    def decode(self, tokens: Tokens, keep: frozenset[int] = frozenset()) -> str:
+        """The text, without special tokens (but for `keep`) or a last character whose bytes are not all there yet."""
+        shown = [token for token in tokens if token not in self._special or token in keep]
+        text: str = self._full.decode(shown, skip_special_tokens=False)
         if BROKEN in text and self._bytes:
-            text = self._full.decode(list(self._without_stray_bytes(tokens)))
+            text = self._full.decode(list(self._without_stray_bytes(shown)), skip_special_tokens=False)
         return text.rstrip(BROKEN)
 
-    def _without_stray_bytes(self, tokens: Tokens) -> Iterator[int]:
+    def _without_stray_bytes(self, tokens: list[int]) -> Iterator[int]:
         """One stray byte makes a byte-fallback decoder spoil the whole characters next to it."""
         for are_bytes, run in groupby(tokens, self._bytes.__contains__):
             if are_bytes:
