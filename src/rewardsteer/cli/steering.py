@@ -103,4 +103,4 @@ class RunConfig:
 
     def _sampling(self) -> dict[str, Any]:
         names = ("system", "seed", *(field.name for field in fields(SamplingParams)))
-        return {name: value for name in names if (value := getattr(self.arguments, name)) is not None}
+        return {name: value for name in names if (value := getattr(self.arguments, name, None)) is not None}

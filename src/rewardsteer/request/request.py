@@ -32,6 +32,9 @@ class Options(TypedDict, total=False):
     temperature: float | None
     top_k: int | None
     top_p: float | None
+    repetition_penalty: float | None
+    frequency_penalty: float | None
+    presence_penalty: float | None
     stop: str | Sequence[str] | None
     thinking: bool | None
     seed: int | None

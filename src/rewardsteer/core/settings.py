@@ -1,0 +1,81 @@
+"""Settings that are declared once, as fields of a dataclass, and reach flags, TOML, rows and HTTP bodies from there."""
+
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import fields
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
+
+from rewardsteer.errors import InputError
+
+NAMES_OF_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+class Help(NamedTuple):
+    """What `--help` says of a field. Put it in the field's `Annotated` type."""
+
+    metavar: str
+    text: str
+
+
+class Setting(NamedTuple):
+    """One value that a user can set. Its `kind` is bool, int, float, str, or `object` for whatever its owner reads."""
+
+    kind: type
+    help: Help
+    many: bool = False  # It takes a list, or one value alone.
+    default: object = None
+
+    def read(self, name: str, value: object) -> Any:
+        """`value` as this setting's kind. Numbers and switches may also come as text, as on a command line."""
+        if self.many:
+            return [self._read_one(f"Each of {name}", each) for each in listed(value)]
+        return self._read_one(name, value)
+
+    def _read_one(self, name: str, value: Any) -> Any:
+        if self.kind is object or type(value) is self.kind:
+            return value
+        if self.kind is bool and isinstance(value, str) and value.strip().lower() in ("true", "false"):
+            return value.strip().lower() == "true"
+        if self.kind in (int, float) and isinstance(value, str | self.kind | int) and not isinstance(value, bool):
+            with suppress(ValueError, OverflowError):
+                return self.kind(value)
+        if self.kind is str and isinstance(value, str):
+            return str(value)
+        raise InputError(f"{name} must be {NAMES_OF_KINDS[self.kind]}, not {value!r:.60}.")
+
+
+def settings_in(declaration: type) -> dict[str, Setting]:
+    """The settings that the fields of a dataclass declare."""
+    hints = get_type_hints(declaration, include_extras=True)
+    return {each.name: _setting(*get_args(hints[each.name]), each.default) for each in fields(declaration)}
+
+
+def read_settings(given: Mapping[str, Any], known: Mapping[str, Setting], where: str) -> dict[str, Any]:
+    """The values that are set, each as its setting's kind. None, an empty list and a switch left off set nothing."""
+    check_keys(given, known, where)
+    values = {name: known[name].read(name, value) for name, value in given.items() if value is not None}
+    return {name: value for name, value in values.items() if _is_set(value, known[name])}
+
+
+def check_keys(given: Iterable[object], known: Collection[str], where: str) -> None:
+    """Refuse a key that is not `known`."""
+    for key in given:
+        if key not in known:
+            raise InputError(f"Unknown key {key!r:.80} in {where}: choose from {', '.join(known)}.")
+
+
+def listed(value: object) -> list[Any]:
+    """The items of a list, or one value as a list."""
+    return list(value) if isinstance(value, list | tuple | set) else [value]
+
+
+def _setting(annotation: Any, help: Help, default: object) -> Setting:
+    if get_origin(annotation) is tuple:
+        return Setting(get_args(annotation)[0], help, many=True)
+    kinds = get_args(annotation) if get_origin(annotation) is UnionType else (annotation,)
+    return Setting(next(kind for kind in kinds if kind is not NoneType), help, default=default)
+
+
+def _is_set(value: object, setting: Setting) -> bool:
+    return bool(value) if setting.many or setting.default is False else True
