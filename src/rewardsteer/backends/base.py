@@ -1,13 +1,17 @@
 """What methods and rewards need from a model, wherever it runs."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
 
 from rewardsteer.core.conversation import Message
 from rewardsteer.core.decoding import Decoding, Generated
 from rewardsteer.core.lease import CacheLease, Usage
 from rewardsteer.core.tokens import Tokens
+from rewardsteer.errors import InputError
 from rewardsteer.tokenization.chat import Chat
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
 
 
 class Row(NamedTuple):
@@ -26,15 +30,20 @@ class Continuation(NamedTuple):
 
 
 class Encoded(NamedTuple):
+    """A classifier's input. `token_types` tell apart the two texts of a pair."""
+
     tokens: Tokens
     token_types: Tokens | None = None
 
 
 class Backend(Protocol):
+    """A policy that takes and gives token ids, here or on a server."""
+
     chat: Chat
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What `result.stats.backend` says."""
 
     @property
     def row_cost(self) -> float:
@@ -63,6 +72,8 @@ async def token_by_token(
 
 
 class ChatReply(NamedTuple):
+    """A chat API's whole answer."""
+
     text: str
     thoughts: str
     was_cut: bool
@@ -78,6 +89,58 @@ class Chatter:
 
     def lacks(self, ability: str) -> NoReturn:
         raise NotImplementedError
+
+
+class ChatBackend(Protocol):
+    """A policy that can only answer messages."""
+
+    @property
+    def chat(self) -> None:
+        """It has none, since the template and the tokenizer are the server's."""
+
+    @property
+    def name(self) -> str:
+        """What `result.stats.backend` says."""
+
+    @property
+    def row_cost(self) -> float:
+        """As for `Backend`."""
+
+    async def ask(self, messages: Sequence[Message], max_tokens: int, top: int = 0, **fields: Any) -> ChatReply:
+        """One answer, with the `top` likeliest first tokens. `fields` go into the request as they are."""
+
+
+class ServerFormat(NamedTuple):
+    """A requirement in the terms of a chat API's structured output."""
+
+    schema: Mapping[str, Any]
+    text_of: Callable[[Any], str]  # the answer's text, from a value that meets the schema
+
+
+Policy = Backend | ChatBackend
+
+
+def takes_tokens(policy: Policy) -> "TypeIs[Backend]":
+    """Whether `policy` is a `Backend`, rather than a `ChatBackend`."""
+    return not isinstance(policy, Chatter)
+
+
+def has_template(policy: Policy) -> bool:
+    """Whether `policy` reads a conversation as turns, rather than as plain text."""
+    return not takes_tokens(policy) or policy.chat.has_template
+
+
+def token_backend(policy: Policy, ability: str = "work token by token") -> Backend:
+    """`policy`, for work that a chat API cannot do."""
+    if not takes_tokens(policy):
+        raise beyond_chat_api(ability)
+    return policy
+
+
+def beyond_chat_api(ability: str) -> InputError:
+    """The error for a request that needs more of a chat API than it has."""
+    advice = "use sample or best-of-n on whole answers, or a vLLM, SGLang or llama.cpp server"
+    return InputError(f"This request needs to {ability}, which a plain chat API cannot: {advice}.")
 
 
 class Reach(NamedTuple):
@@ -96,6 +159,8 @@ class Reach(NamedTuple):
 
 
 class Classifier(Protocol):
+    """A reward model, here or on a server."""
+
     reach: Reach
 
     async def classify(self, inputs: Sequence[Encoded], lease: CacheLease) -> list[list[float]]:
