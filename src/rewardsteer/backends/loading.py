@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rewardsteer.backends.checkpoint import RewardCheckpoint
     from rewardsteer.backends.remote.client import Client
 
+QUANTIZATIONS = ("int8", "int4")
+
 
 class FoundPolicy(NamedTuple):
     chat: Chat
@@ -37,6 +39,13 @@ class Location:
     dtype: "str | torch.dtype | None" = None
     trust_remote_code: bool = False
     base_url: str | Endpoint | None = None
+    quantize: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.quantize not in (None, *QUANTIZATIONS):
+            raise InputError(f"Unknown quantize {self.quantize!r}: use {' or '.join(QUANTIZATIONS)}.")
+        if self.quantize and self.base_url is not None:
+            raise InputError("quantize applies to models in this process: leave it out for a model on a server.")
 
     def policy(self, chat_template: str | None = None) -> FoundPolicy:
         if self.base_url is not None:
