@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rewardsteer.core.conversation import Conversation, Message
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.errors import InputError
+from rewardsteer.tokenization.cache import EncodingCache
 from rewardsteer.tokenization.incremental import Decoded
-from rewardsteer.tokenization.template import Template, template_of
+from rewardsteer.tokenization.template import Template, Variables, template_of
 from rewardsteer.tokenization.thoughts import Thought, ThoughtReader
 from rewardsteer.tokenization.tokenizer import Tokenizer
 
@@ -67,7 +69,8 @@ class Chat:
         self.context, self.end_tokens = context, end_tokens
         source = template_of(pretrained, template)
         self.tokenizer = Tokenizer(pretrained, source)
-        self._template = Template(pretrained, source, self.tokenizer) if source else None
+        self._template = Template(pretrained, source, self.tokenizer, "user") if source else None
+        self._prompts: EncodingCache[EncodedPrompt] = EncodingCache(lambda prompt: len(prompt.tokens))
         self._think, self._end_think = self.tokenizer.token_id("<think>"), self.tokenizer.token_id("</think>")
         self._thoughts = None if self._think is None else ThoughtReader(self.tokenizer, "<think>", "</think>")
 
@@ -75,23 +78,19 @@ class Chat:
     def has_template(self) -> bool:
         return self._template is not None
 
-    def open(self, conversation: Conversation, thinking: bool | None = None) -> EncodedPrompt:
-        prefill = conversation.prefill
-        tokens = self.encode(conversation, thinking)
-        if len(tokens) >= self.context:
-            raise InputError(f"The prompt has {len(tokens):,} tokens and the model reads {self.context:,}: shorten it.")
-        if prefill and not self.tokenizer.decode(tokens[-ANCHOR:])[-1:].isspace():
-            prefill = prefill.rstrip()  # as the template did
-        return EncodedPrompt(
-            tokens,
-            prefill,
-            tokens[-ANCHOR:] if prefill or conversation.raw or not self._template else (),
-            self._opens_thought(tokens),
-            thought_opener=self._thoughts.first_token if self._thoughts and not prefill else None,
-        )
+    def open(
+        self, conversation: Conversation, thinking: bool | None = None, variables: Variables | None = None
+    ) -> EncodedPrompt:
+        """The prompt for an answer to `conversation`. Recent ones are kept, so all who ask share one rendering."""
+        written = repr(variables or None)
+        characters = len(written) + len(conversation.prefill) + sum(len(turn.content) for turn in conversation.messages)
+        key = (conversation, thinking, written)
+        return self._prompts.get(key, characters, partial(self._open, conversation, thinking, variables))
 
-    def encode(self, conversation: Conversation, thinking: bool | None) -> Tokens:
-        tokens = self._encode(conversation, {} if thinking is None else {"enable_thinking": thinking})
+    def encode(self, conversation: Conversation, thinking: bool | None, variables: Variables | None = None) -> Tokens:
+        """The tokens that come before the answer, however many they are. `variables` go to the template."""
+        switch = {} if thinking is None else {"enable_thinking": thinking}
+        tokens = self._encode(conversation, {**switch, **(variables or {})})
         if thinking is False and self._opens_thought(tokens):  # The template always opens one, so close it.
             return (*tokens, *self.tokenizer.encode_marked("\n</think>\n\n"))
         return tokens
@@ -115,14 +114,29 @@ class Chat:
         text = (thought.overhang + answer.text).lstrip() if start else prompt.prefill + answer.text
         return Reading(text, thought, answer)
 
-    def _encode(self, conversation: Conversation, options: dict[str, bool]) -> Tokens:
+    def _open(self, conversation: Conversation, thinking: bool | None, variables: Variables | None) -> EncodedPrompt:
+        prefill = conversation.prefill
+        tokens = self.encode(conversation, thinking, variables)
+        if len(tokens) >= self.context:
+            raise InputError(f"The prompt has {len(tokens):,} tokens and the model reads {self.context:,}: shorten it.")
+        if prefill and not self.tokenizer.decode(tokens[-ANCHOR:])[-1:].isspace():
+            prefill = prefill.rstrip()  # as the template did
+        return EncodedPrompt(
+            tokens,
+            prefill,
+            tokens[-ANCHOR:] if prefill or conversation.raw or not self._template else (),
+            self._opens_thought(tokens),
+            thought_opener=self._thoughts.first_token if self._thoughts and not prefill else None,
+        )
+
+    def _encode(self, conversation: Conversation, variables: Variables) -> Tokens:
         messages, prefill = conversation.messages, conversation.prefill
         template = None if conversation.raw else self._template
         if template and prefill:
             messages = (*messages, Message("assistant", prefill))
-            return template.encode(messages, continue_final_message=True, **options)
+            return template.encode(messages, variables, continue_final_message=True)
         if template:
-            return template.encode(messages, add_generation_prompt=True, **options)
+            return template.encode(messages, variables, add_generation_prompt=True)
         text = conversation.transcript()
         if any(message.role == "assistant" for message in messages):
             text += f"\n\nAssistant: {prefill}" if prefill else "\n\nAssistant:"

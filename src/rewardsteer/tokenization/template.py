@@ -1,48 +1,95 @@
 """Applies a chat template so that the messages' text stays text."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rewardsteer.core.conversation import Message
+from rewardsteer.core.conversation import Message, check_text
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.errors import InputError, summary
-from rewardsteer.tokenization.tokenizer import Tokenizer
+from rewardsteer.tokenization.tokenizer import ESCAPE, Tokenizer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+Variables = Mapping[str, Any]
+
+# Digits, which come through a template that changes case or writes JSON.
+_MARKS = {"system": "7301958", "user": "4862071", "assistant": "9154306"}
+# For each role, the shortest conversation in which a template should show its text.
+_PROBES = {"user": ("user",), "assistant": ("user", "assistant"), "system": ("system", "user", "assistant")}
+
 
 def template_of(pretrained: "PreTrainedTokenizerBase", given: str | None) -> str | None:
+    """The Jinja source of the given template, or else of the tokenizer's own, if it has one."""
     if given is not None and "{" not in given:
         raise InputError("chat_template must be the Jinja template itself, not a name or a path.")
     return given or (pretrained.get_chat_template() if pretrained.chat_template else None)
 
 
 class Template:
-    def __init__(self, pretrained: "PreTrainedTokenizerBase", source: str, tokenizer: Tokenizer) -> None:
-        self._pretrained, self._source, self._tokenizer = pretrained, source, tokenizer
-        self._keeps_system = self._shows_system_turn()
+    """A chat template, tried once to learn how it wants its messages. It must show the text of `main_role`."""
 
-    def encode(self, messages: Sequence[Message], **options: bool) -> Tokens:
-        if messages[0].role == "system" and not self._keeps_system:
+    def __init__(
+        self, pretrained: "PreTrainedTokenizerBase", source: str, tokenizer: Tokenizer, main_role: str = "assistant"
+    ) -> None:
+        self._pretrained = pretrained
+        self._source = source
+        self._tokenizer = tokenizer
+        own_names = inspect.signature(pretrained.apply_chat_template).parameters.keys() - {"documents"}
+        self._reserved = {*own_names, "messages", "conversations", "self"}
+        # Given a string, a template that reads typed parts may raise, but more often shows an empty conversation.
+        shown = {in_parts: {role: self._shows(role, in_parts) for role in _PROBES} for in_parts in (False, True)}
+        self._in_parts = max(shown, key=lambda form: (bool(shown[form]["user"]), bool(shown[form]["assistant"])))
+        self._shown = shown[self._in_parts]
+        self._check_shown(main_role)
+
+    def encode(self, messages: Sequence[Message], variables: Variables | None = None, **options: bool) -> Tokens:
+        """The tokens of `render`."""
+        return self._tokenizer.encode_marked(self.render(messages, variables, **options))
+
+    def render(self, messages: Sequence[Message], variables: Variables | None = None, **options: bool) -> str:
+        """The template's text, marked for `Tokenizer.encode_marked`. `options` are `apply_chat_template`'s."""
+        if reserved := self._reserved.intersection(variables or ()):
+            raise InputError(f"{min(reserved)} cannot be set as a template variable: leave it out.")
+        if messages[0].role == "system" and not self._shown["system"]:
             system, first, *rest = messages
             messages = [Message(first.role, f"{system.content}\n\n{first.content}"), *rest]
+        self._check_shown(messages[-1].role)
+        escaped = [Message(role, self._tokenizer.escape(content)) for role, content in messages]
+        settings = {name: self._escaped(value) for name, value in (variables or {}).items() if name in self._source}
         try:
-            text = self._render(
-                [Message(role, self._tokenizer.escape(content)) for role, content in messages], **options
-            )
+            return self._apply(escaped, self._in_parts, **settings, **options)
         except Exception as error:  # A template can raise whatever it likes.
-            raise InputError(f"The chat template refuses these messages ({summary(error)}): change them.") from None
-        return self._tokenizer.encode_marked(text)
+            reason = summary(error).replace(ESCAPE, "")
+            raise InputError(f"The chat template refuses these messages ({reason}): change them.") from None
 
-    def _render(self, messages: Sequence[Message], **options: Any) -> str:
-        chat = [message._asdict() for message in messages]
+    def _apply(self, messages: Sequence[Message], in_parts: bool, **options: Any) -> str:
+        chat: list[Any] = [
+            {"role": role, "content": [{"type": "text", "text": content}] if in_parts else content}
+            for role, content in messages
+        ]
         return str(self._pretrained.apply_chat_template(chat, chat_template=self._source, tokenize=False, **options))
 
-    def _shows_system_turn(self) -> bool:
-        """Some templates raise on a system turn, and some drop it without a word."""
-        mark = "the system turn's own words"
+    def _escaped(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._tokenizer.escape(check_text("A template variable", value))
+        if isinstance(value, Mapping):
+            return {self._escaped(key): self._escaped(item) for key, item in value.items()}
+        return [self._escaped(item) for item in value] if isinstance(value, list | tuple) else value
+
+    def _shows(self, role: str, in_parts: bool) -> bool | None:
+        """Whether the template renders that role's text. None if it raises, as it may for want of a variable."""
+        messages = [Message(each, _MARKS[each]) for each in _PROBES[role]]
         try:
-            return mark in self._render([Message("system", mark), Message("user", "?"), Message("assistant", "!")])
+            text = self._apply(messages, in_parts, add_generation_prompt=role == "user")
         except Exception:
-            return False
+            return None
+        return _MARKS[role] in text and f"'text': '{_MARKS[role]}'" not in text  # not the list of parts, printed
+
+    def _check_shown(self, role: str) -> None:
+        if self._shown[role] is False:
+            raise InputError(
+                f"The chat template leaves out what the {role} says, so the model would not read it: "
+                "pass a chat_template that renders each message's content."
+            )

@@ -2,24 +2,30 @@
 
 import json
 import re
+import secrets
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property, partial
 from itertools import chain, groupby, pairwise
 from typing import TYPE_CHECKING
 
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.errors import ModelError
+from rewardsteer.tokenization.cache import EncodingCache
 
 if TYPE_CHECKING:
     import tokenizers
     from transformers import PreTrainedTokenizerBase
 
-# Unicode sets these two aside for a program's own use.
-ESCAPE, PLACEHOLDER = "\ufdd0", "\ufdd1"
+ESCAPE = "\ud800"  # A lone surrogate, which no valid text has.
+PLACEHOLDER = (
+    f"\ufdd0{secrets.token_hex(16)}"  # The tokenizers library needs valid text, so this one cannot be guessed.
+)
 BROKEN = "\ufffd"
 
 
 class Tokenizer:
+    """A fast tokenizer that is safe to share between threads. Added tokens in `template` count as control tokens."""
+
     def __init__(self, tokenizer: "PreTrainedTokenizerBase", template: str | None = None) -> None:
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise ModelError(f"{type(tokenizer).__name__} is not a fast tokenizer: pass one with a tokenizer.json.")
@@ -37,15 +43,20 @@ class Tokenizer:
         longest_first = sorted(self._controls, key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         # A conversation's turns come back in every text that a reward reads, so they are encoded once.
-        self._encode_part = lru_cache(256)(self._encode_new_part)
+        self._parts: EncodingCache[Tokens] = EncodingCache(len)
 
     def token_id(self, token: str) -> int | None:
+        """The id of a token of the vocabulary, if it is one."""
         number: int | None = self._full.token_to_id(token)
         return number
 
     def escape(self, text: str) -> str:
         """Mark `text` so that `encode_marked` finds no control token in it."""
         return self._control.sub(lambda match: ESCAPE.join(match[0]) + ESCAPE, text)
+
+    def split_controls(self, text: str) -> list[str]:
+        """`text` in parts, of which every second one is a control token."""
+        return re.split(f"({self._control.pattern})", text)
 
     def encode_marked(self, text: str) -> Tokens:
         """A rendered template: its own control tokens count, escaped ones are text, and none is added."""
@@ -89,6 +100,9 @@ class Tokenizer:
     def _start_of(self, control: re.Match[str]) -> int:
         start = control.start()
         return len(control.string[:start].rstrip()) if self._controls[control[0]][1].lstrip else start
+
+    def _encode_part(self, part: str) -> Tokens:
+        return self._parts.get(part, len(part), partial(self._encode_new_part, part))
 
     def _encode_new_part(self, part: str) -> Tokens:
         """`part` has at most one control token, at its start."""
