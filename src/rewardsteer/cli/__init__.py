@@ -27,6 +27,7 @@ def build_parser() -> Parser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
+    logging.getLogger("rewardsteer.progress").setLevel(logging.INFO)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
         parsed = build_parser().parse_args(arguments)

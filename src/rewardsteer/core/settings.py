@@ -1,6 +1,7 @@
 """Settings that are declared once, as fields of a dataclass, and reach flags, TOML, rows and HTTP bodies from there."""
 
-from collections.abc import Collection, Iterable, Mapping
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields
 from types import NoneType, UnionType
@@ -8,7 +9,13 @@ from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from rewardsteer.errors import InputError
 
-NAMES_OF_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+NAMES_OF_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", dict: "a JSON object"}
+_FROM_TEXT: dict[type, Callable[[str], object]] = {
+    bool: lambda text: json.loads(text.lower()),
+    int: int,
+    float: float,
+    dict: json.loads,
+}
 
 
 class Help(NamedTuple):
@@ -19,7 +26,7 @@ class Help(NamedTuple):
 
 
 class Setting(NamedTuple):
-    """One value that a user can set. Its `kind` is bool, int, float, str, or `object` for whatever its owner reads."""
+    """One value that a user can set. Its `kind` is one of `NAMES_OF_KINDS`, or `object` if its owner reads it."""
 
     kind: type
     help: Help
@@ -27,22 +34,21 @@ class Setting(NamedTuple):
     default: object = None
 
     def read(self, name: str, value: object) -> Any:
-        """`value` as this setting's kind. Numbers and switches may also come as text, as on a command line."""
+        """`value` as this setting's kind. Any kind may also come as text, as on a command line."""
         if self.many:
             return [self._read_one(f"Each of {name}", each) for each in listed(value)]
         return self._read_one(name, value)
 
     def _read_one(self, name: str, value: Any) -> Any:
-        if self.kind is object or type(value) is self.kind:
-            return value
-        if self.kind is bool and isinstance(value, str) and value.strip().lower() in ("true", "false"):
-            return value.strip().lower() == "true"
-        if self.kind in (int, float) and isinstance(value, str | self.kind | int) and not isinstance(value, bool):
-            with suppress(ValueError, OverflowError):
-                return self.kind(value)
-        if self.kind is str and isinstance(value, str):
-            return str(value)
-        raise InputError(f"{name} must be {NAMES_OF_KINDS[self.kind]}, not {value!r:.60}.")
+        read = value
+        with suppress(ValueError, OverflowError, RecursionError):
+            if isinstance(value, str) and self.kind in _FROM_TEXT:
+                read = _FROM_TEXT[self.kind](value)
+            elif type(value) is int and self.kind is float:
+                read = float(value)
+        if not isinstance(read, self.kind) or (isinstance(read, bool) and self.kind is int):
+            raise InputError(f"{name} must be {NAMES_OF_KINDS[self.kind]}, not {value!r:.60}.")
+        return read
 
 
 def settings_in(declaration: type) -> dict[str, Setting]:
@@ -74,7 +80,8 @@ def _setting(annotation: Any, help: Help, default: object) -> Setting:
     if get_origin(annotation) is tuple:
         return Setting(get_args(annotation)[0], help, many=True)
     kinds = get_args(annotation) if get_origin(annotation) is UnionType else (annotation,)
-    return Setting(next(kind for kind in kinds if kind is not NoneType), help, default=default)
+    kind = next(each for each in kinds if each is not NoneType)
+    return Setting(get_origin(kind) or kind, help, default=default)
 
 
 def _is_set(value: object, setting: Setting) -> bool:

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from rewardsteer.config.steer_spec import Defaults, SteerSpec, split_words
+from rewardsteer.config.requirement_kinds import REQUIREMENT_KINDS, split_words
+from rewardsteer.config.steer_spec import Defaults, SteerSpec
 from rewardsteer.core.conversation import Prompt, check_text
 from rewardsteer.core.lease import CacheLease
 from rewardsteer.core.sampling_params import SamplingParams
 from rewardsteer.errors import InputError, check_integer
-from rewardsteer.request.request import MAX_SEED, Request, nth_seed, random_seed
+from rewardsteer.request.options import MAX_SEED, nth_seed, random_seed
+from rewardsteer.request.request import Request
 from rewardsteer.rewards.base import Context, Response
 from rewardsteer.server.patterns import ClientRegex
 from rewardsteer.server.protocol import ChatBody, ChatMessage, CompletionBody, Generation, ScoreBody
@@ -91,7 +93,9 @@ class Service:
             value = given.get(key)
             listed = split_words(value) if isinstance(value, str) and key != "regex" else value
             _at_most(f"items in {key}", len(listed) if isinstance(listed, list) else 0, most)
-        asked = SteerSpec.parse(given, pattern=ClientRegex)
+        asked = SteerSpec.parse(
+            given, kinds=REQUIREMENT_KINDS | {"regex": REQUIREMENT_KINDS["regex"]._replace(build=ClientRegex)}
+        )
         self.rules.check(asked, self.usual_method)
         # The operator's method stays, even where the client's additions would make another the default.
         return self.defaults.options(asked.added_to(replace(self.defaults.steer, method=self.usual_method)))

@@ -1,0 +1,66 @@
+"""The requirements that plain data can ask for. A line here is a flag, a key in TOML, a column and a key of `steer`."""
+
+import re
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from rewardsteer.core.settings import Help, Setting
+from rewardsteer.rewards.requirements.bans import BannedWords
+from rewardsteer.rewards.requirements.base import Requirement
+from rewardsteer.rewards.requirements.keywords import Keywords
+from rewardsteer.rewards.requirements.limits import MaxChars, MaxSentences, MaxWords
+from rewardsteer.rewards.requirements.patterns import Regex
+
+
+class Form(Enum):
+    """How a requirement's value is written."""
+
+    LIMIT = auto()  # a whole number
+    PHRASES = auto()  # a list, or one text with commas
+    PATTERNS = auto()  # one or several, each a requirement of its own
+
+
+class RequirementKind(NamedTuple):
+    """One kind of requirement. If it `adds`, a row's own comes on top of the job's; otherwise it takes its place."""
+
+    build: Callable[[Any], Requirement]
+    form: Form
+    help: str
+    adds: bool = False
+
+    @property
+    def setting(self) -> Setting:
+        """How to read its value."""
+        kind, metavar, many = _SETTINGS[self.form]
+        return Setting(kind, Help(metavar, self.help), many)
+
+    def requirements(self, value: Any) -> list[Requirement]:
+        """The requirements that a value, as `setting` read it, asks for."""
+        return list(map(self.build, value)) if self.form is Form.PATTERNS else [self.build(value)]
+
+
+_SETTINGS: dict[Form, tuple[type, str, bool]] = {
+    Form.LIMIT: (int, "N", False),
+    Form.PHRASES: (str, "A,B", True),
+    Form.PATTERNS: (str, "R", True),
+}
+
+REQUIREMENT_KINDS = {
+    "keywords": RequirementKind(Keywords, Form.PHRASES, "require these words or phrases"),
+    "ban": RequirementKind(BannedWords, Form.PHRASES, "forbid these words or phrases", adds=True),
+    "max_words": RequirementKind(MaxWords, Form.LIMIT, "require at most this many words"),
+    "max_chars": RequirementKind(MaxChars, Form.LIMIT, "require at most this many characters"),
+    "max_sentences": RequirementKind(MaxSentences, Form.LIMIT, "require at most this many sentences"),
+    "regex": RequirementKind(Regex, Form.PATTERNS, "require this pattern; anchor it to match it all", adds=True),
+}
+
+
+def keys_in_form(form: Form) -> list[str]:
+    """The keys of the requirements that are written in this form."""
+    return [key for key, kind in REQUIREMENT_KINDS.items() if kind.form is form]
+
+
+def split_words(text: str) -> list[str]:
+    """The items of a list that a person typed."""
+    return [word.strip() for word in re.split(r"[,;\n\uff0c\u3001]", text) if word.strip()]

@@ -1,0 +1,52 @@
+"""A user's own methods, rewards and metrics, named as module:Name."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from rewardsteer.errors import InputError, summary
+from rewardsteer.methods.base import Method
+from rewardsteer.methods.registry import METHODS, as_method, build_method, parse_settings
+
+
+def parse_method(given: object) -> Method:
+    """Whatever `generate` takes as a method, or module:Name[:KEY=VALUE,...]."""
+    module, _, rest = given.partition(":") if isinstance(given, str) else ("", "", "")
+    name, _, settings = rest.partition(":")
+    if module in METHODS or not name.isidentifier() or not is_module(module):
+        return as_method(given)
+    found = load_name(module, name)
+    if isinstance(found, type) and issubclass(found, Method):
+        return build_method(found, parse_settings(settings))
+    if not isinstance(found, Method) or settings:
+        raise InputError(f"{module}:{name} must be a subclass of rewardsteer.Method.")
+    return found
+
+
+def is_module(name: str) -> bool:
+    """Whether `name` is a module of the working folder or of an installed package."""
+    if not all(part.isidentifier() for part in name.split(".")):
+        return False
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    return importlib.util.find_spec(name.partition(".")[0]) is not None
+
+
+def load_name(module: str, name: str) -> Any:
+    """What `module` calls `name`."""
+    try:
+        return getattr(importlib.import_module(module), name)
+    except Exception as error:  # A user's module can raise anything.
+        raise InputError(f"Cannot load {module}:{name} ({summary(error)}).") from error
+
+
+def load_instance(module: str, name: str) -> Any:
+    """What `module` calls `name`, or an instance of it if it is a class."""
+    found = load_name(module, name)
+    try:
+        return found() if isinstance(found, type) else found
+    except Exception as error:
+        raise InputError(
+            f"Cannot create {module}:{name} without arguments ({summary(error)}): name an instance."
+        ) from error
