@@ -1,5 +1,6 @@
 """The scheduler and the tree, stepped by hand over a runner that checks what it is given."""
 
+import math
 import random
 from types import SimpleNamespace
 
@@ -43,6 +44,12 @@ class ModelRunner:
 
     def __init__(self):
         self.pool, self.cells, self.capacity, self.fail, self.computed = self, {}, 0, False, 0
+        self.room_for_slots = self.room_beside_steps = math.inf
+
+    def try_growing(self, capacity):
+        if capacity <= self.room_for_slots:
+            self.resize(capacity)
+        return self.capacity == capacity
 
     def resize(self, capacity):
         self.capacity = capacity
@@ -51,6 +58,8 @@ class ModelRunner:
     def run(self, step):
         assert 0 < len(step.tokens) <= self.max_tokens and len(step.outputs) <= self.max_rows
         assert max(step.writes) <= self.capacity
+        if self.capacity > self.room_beside_steps:
+            raise torch.OutOfMemoryError
         if self.fail:
             self.fail = False
             self.cells.update(dict.fromkeys(step.writes, ("junk",)))
@@ -68,8 +77,9 @@ class ModelRunner:
 
 class Harness:
     def __init__(self, limit):
-        self.tasks, self.runner = [], ModelRunner()
+        self.tasks, self.runner, self.budget = [], ModelRunner(), limit
         engine = SimpleNamespace(post=self.tasks.append, add=lambda tenant: tenant.set_limit(limit), rest=lambda: None)
+        engine.workers, engine.slots_each = set(), lambda: self.budget
         self.scheduler = Scheduler(engine, self.runner)
 
     def submit(self, lease, prompts, count):
@@ -124,7 +134,8 @@ def test_random_forks_cancellations_failures_and_evictions_leak_no_slot(seed, li
         elif action == "fail":
             harness.runner.fail = True
         elif action == "limit":
-            harness.scheduler.set_limit(rng.randint(30, 200))
+            harness.budget = rng.randint(30, 200)
+            harness.scheduler.set_limit(harness.budget)
         harness.advance(rng.randint(0, 6))
         known = [sequence.tokens for sequence in sequences] or known
 
@@ -212,13 +223,51 @@ def test_a_sequence_that_cannot_fit_alone_is_refused():
     assert len(small.generated) == 5
 
 
-def test_the_pool_grows_with_live_work_and_not_with_history():
-    harness = Harness(10**6)
-    for number in range(300):
-        with CacheLease() as lease:
-            harness.submit(lease, [[number, *[0] * 30]], 1)
-            harness.advance()
-    assert harness.runner.computed > 2 * harness.runner.capacity
+@pytest.fixture
+def small_pools(monkeypatch):
+    monkeypatch.setattr("rewardsteer.engine.scheduler.FIRST_CAPACITY", 64)
+
+
+def ask(harness, prompts, count=3):
+    with CacheLease() as lease:
+        sequences = harness.submit(lease, prompts, count)
+        harness.advance()
+    harness.advance()
+    for sequence, prompt in zip(sequences, prompts, strict=True):
+        sequence.done.result(0)
+        assert sequence.generated == continuation(prompt, count)
+    return lease.policy
+
+
+def test_the_pool_grows_with_history_up_to_its_limit(small_pools):
+    harness, documents = Harness(500), [[number, *[0] * 50] for number in range(12)]
+    assert [ask(harness, [document]).reused for document in documents[:4] * 2] == [0] * 4 + [50] * 4
+    assert harness.runner.capacity == 256
+    ask(harness, documents)
+    assert harness.runner.capacity == 500
+
+
+@pytest.mark.parametrize("shortage", ["allocation", "free memory", "activations"])
+def test_a_shortage_of_memory_fails_no_request_and_passes(shortage, small_pools):
+    harness, documents = Harness(5000), [[number, *[0] * 50] for number in range(6)]
+    owner, name = {
+        "allocation": (harness.runner, "room_for_slots"),
+        "free memory": (harness, "budget"),
+        "activations": (harness.runner, "room_beside_steps"),
+    }[shortage]
+    setattr(owner, name, 150)
+    ask(harness, documents)
+    assert harness.runner.capacity <= 150
+    setattr(owner, name, 5000)
+    ask(harness, [[7] * 200])
+    harness.check_nothing_leaked()
+
+
+def test_a_sequence_that_the_memory_left_cannot_hold_is_told_so(small_pools):
+    harness = Harness(5000)
+    harness.runner.room_for_slots = 64
+    with pytest.raises(InputError, match=r"cache of 64: .* free some of the device's memory"):
+        ask(harness, [[0] * 100])
 
 
 def test_a_wide_search_does_not_starve_a_narrow_one():

@@ -23,6 +23,8 @@ _LLAMA = _COMMON | {
 }
 _CLASSIC = _COMMON | {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
 _DYNAMIC = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
+_LLAMA4 = {"head_dim": 16, "intermediate_size_mlp": 64, "num_local_experts": 2, "no_rope_layers": [0, 0]}
+_LLAMA4 |= {"floor_scale": 32, "attn_scale": 2.0}
 
 POOLED = {
     "llama": (tf.LlamaConfig, _LLAMA),
@@ -46,6 +48,7 @@ STOCK = {
     "dynamic-rope": (tf.LlamaConfig, _LLAMA | {"rope_parameters": _DYNAMIC}),
     "hybrid": (tf.Lfm2Config, _LLAMA | {"layer_types": ["conv", "full_attention"], "tie_word_embeddings": False}),
     "mamba": (tf.MambaConfig, _COMMON | {"hidden_size": 32, "num_hidden_layers": 2, "pad_token_id": END}),
+    "llama4": (tf.Llama4TextConfig, _LLAMA | _LLAMA4),
     "sinks": (tf.GptOssConfig, _LLAMA | {"head_dim": 16, "num_local_experts": 2, "num_experts_per_tok": 1}),
 }
 # Whether Falcon reaches the attention interface depends on the version of transformers.

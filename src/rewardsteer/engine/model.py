@@ -1,6 +1,7 @@
 """Turns a transformers model into one that attends over a pool. It has no model code of its own."""
 
 import copy
+import inspect
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -33,7 +34,17 @@ def private_copy(model: M) -> M:
     return copy.deepcopy(model, memo).eval()
 
 
+def counts_positions_along_row(model: nn.Module) -> bool:
+    """Whether an attention layer numbers its tokens itself, as Llama 4's does, and so counts neighbours and padding.
+
+    No trial at load can show this, because the effect may start thousands of tokens in.
+    """
+    kinds = {type(module) for module in model.modules() if type(module).__name__.endswith("Attention")}
+    return any("arange" in inspect.unwrap(kind.forward).__code__.co_names for kind in kinds)
+
+
 def has_length_dependent_rope(config: PreTrainedConfig) -> bool:
+    """Whether the rotary frequencies depend on the longest position in a pass."""
     parameters = getattr(config, "rope_parameters", None) or {}
     kinds = [part.get("rope_type") for part in (parameters, *parameters.values()) if isinstance(part, dict)]
     return "dynamic" in kinds or "longrope" in kinds
@@ -122,5 +133,7 @@ def _check_config(model: PreTrainedModel, config: PreTrainedConfig) -> None:
         raise UnsupportedError("it uses ALiBi")
     if has_length_dependent_rope(config):
         raise UnsupportedError("its rotary embedding changes with the length of the batch")
+    if counts_positions_along_row(model):
+        raise UnsupportedError("its attention takes positions from a token's place in the batch")
     if len({parameter.device for parameter in model.parameters()}) > 1:
         raise UnsupportedError("it is spread over several devices")

@@ -97,8 +97,8 @@ class StepPlan:
     def _advance(self, logits: Tensor) -> list[Sequence]:
         """A policy's sequences get a token, and a classifier's get their logits."""
         if self._ready and self._ready[0].decoding:
-            tokens = choose(logits, self._ready)
-            return [sequence for sequence, token in zip(self._ready, tokens, strict=True) if sequence.append(token)]
+            chosen = zip(self._ready, choose(logits, self._ready), strict=True)
+            return [sequence for sequence, token in chosen if sequence.append(token) or sequence.append_forced()]
         for sequence, row in zip(self._ready, logits.tolist(), strict=True):
             sequence.logits = row
         return self._ready

@@ -25,17 +25,26 @@ class PrefixTree:
 
     @property
     def capacity(self) -> int:
+        """How many slots there are, beside the root."""
         return len(self._edges) - 1
 
     @property
+    def free(self) -> int:
+        """How many slots hold no token."""
+        return len(self._free)
+
+    @property
     def available(self) -> int:
+        """How many slots are free or can be evicted."""
         return len(self._free) + len(self._idle)
 
     @property
     def held(self) -> int:
+        """How many slots cannot be evicted."""
         return self.capacity - self.available
 
     def grow(self, capacity: int) -> None:
+        """Add free slots, up to `capacity` in all."""
         added = capacity - self.capacity
         self._free[:0] = range(capacity, self.capacity, -1)
         self._edges += [(ROOT, -1)] * added
@@ -66,7 +75,8 @@ class PrefixTree:
             if not self._free:
                 self.forget(next(iter(self._idle)))
             slot = self._free.pop()
-            self._edges[slot], self._holds[slot] = (tip, token), 1
+            self._edges[slot] = (tip, token)
+            self._holds[slot] = 1
             self._children[tip, token] = slot
             tip = slot
             path.append(slot)
@@ -79,6 +89,7 @@ class PrefixTree:
         self._free.append(slot)
 
     def pin(self, slot: int) -> None:
+        """Keep a slot and all those above it from eviction."""
         while slot != ROOT:
             self._holds[slot] += 1
             if self._holds[slot] > 1:
@@ -87,6 +98,7 @@ class PrefixTree:
             slot = self._edges[slot][0]
 
     def unpin(self, slot: int) -> None:
+        """Undo one `pin`."""
         while slot != ROOT:
             self._holds[slot] -= 1
             if self._holds[slot]:

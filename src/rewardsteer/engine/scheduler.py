@@ -15,6 +15,7 @@ from rewardsteer.engine.plan import StepPlan
 from rewardsteer.engine.prefix_tree import ROOT, PrefixTree
 from rewardsteer.engine.sequence import Sequence
 from rewardsteer.engine.step import Step
+from rewardsteer.engine.worker import ModelWorker
 from rewardsteer.errors import InputError
 
 FIRST_CAPACITY = 4096
@@ -22,90 +23,87 @@ HEADROOM = 64  # tokens that each running sequence must have room to generate be
 
 
 class ModelRunner(Protocol):
+    """Computes steps of at most `max_tokens` tokens and `max_rows` outputs."""
+
     pool: KVPool
     max_tokens: int
     max_rows: int
+
+    @property
+    def path(self) -> str:
+        """How it computes them, for people to read."""
 
     def run(self, step: Step) -> Tensor:
         """Write the step's keys and values, and return the logits of its outputs."""
 
 
-class Scheduler:
+class Scheduler(ModelWorker):
     """Continuous batching over a prefix tree.
 
     A running sequence pins the tip of its path. When it finishes, its search keeps that pin (*parks* it) until its next
     sequences have taken theirs: the beams that go on stay cached, and the lost ones become evictable.
-    Only `submit` and `release` may be called from outside the engine thread.
     """
 
     def __init__(self, engine: Engine, runner: ModelRunner) -> None:
-        self.engine, self.runner = engine, runner
+        super().__init__(engine)
+        self.runner = runner
         self.tree = PrefixTree()
-        self.limit = 0
-        self._waiting: list[Sequence] = []
-        self._running: list[Sequence] = []
+        self.limit = 0  # how far the pool may grow now
+        self._share = 0  # of the budget; the limit is lower while the device is short of memory
         self._parked: dict[CacheLease, list[int]] = {}  # has every admitted search
-        self._stepping = False
         engine.add(self)
 
     @property
+    def path(self) -> str:
+        """How its steps are computed."""
+        return self.runner.path
+
+    @property
     def slot_bytes(self) -> int:
+        """The size of one token's keys and values."""
         return self.runner.pool.slot_bytes
 
     @property
     def pool_bytes(self) -> int:
+        """The size of its pool now."""
         return self.tree.capacity * self.slot_bytes
 
     @property
     def held(self) -> int:
+        """How many slots live searches hold."""
         return self.tree.held
 
     def set_limit(self, slots: int) -> None:
-        if slots < self.limit:
-            for lease in list(self._parked):
-                self._preempt_search(lease)
-        if slots < self.tree.capacity:
-            self.tree = PrefixTree()
-            self.runner.pool.resize(0)
-        self.limit = slots
-
-    def submit(self, sequences: list[Sequence]) -> None:
-        for sequence in sequences:
-            sequence.lease.releases.add(self.release)
-        self.engine.post(lambda: self._receive(sequences))
+        """Keep the pool within this many slots. One that is larger starts again empty."""
+        self._share = slots
+        self._shrink_to(slots)
 
     def release(self, lease: CacheLease) -> None:
+        """Let a search's slots be evicted."""
         self.engine.post(lambda: self._drop_search(lease))
-        self.engine.rest()
+        super().release(lease)
 
-    def _receive(self, sequences: list[Sequence]) -> None:
-        self._waiting += sequences
-        if not self._stepping:
-            self._stepping = True
-            self.engine.post(self._tick)
+    def abandon(self) -> None:
+        """Drop all sequences and searches. The cache stays."""
+        self._preempt_all()
+        super().abandon()
 
-    def _tick(self) -> None:
-        try:
-            self.step()
-        except Exception as error:  # Say so to everyone who waits, or they would wait for ever.
-            for sequence in self._running + self._waiting:
-                self._remove(sequence)
-                sequence.finish(error)
-        self._stepping = bool(self._running or self._waiting)
-        if self._stepping:
-            self.engine.post(self._tick)
+    def close(self) -> None:
+        """Let go of the model and its pool."""
+        super().close()
+        self.set_limit(0)
+        self.engine.remove(self)
+        del self.runner
 
     def step(self) -> None:
-        for sequence in [sequence for sequence in self._running + self._waiting if sequence.done.cancelled()]:
-            self._remove(sequence)
+        """Admit what fits, run one step, and finish the sequences that it ends."""
         self._admit()
         if not self._running:
             return
         self._make_room()
         plan = StepPlan(self.tree, self._fair_share(), self.runner.max_tokens, self.runner.max_rows)
         try:
-            with torch.inference_mode():
-                finished = plan.deliver(self.runner.run(plan.step)) if plan.step.tokens else plan.read_out
+            finished = self._run(plan)
         except Exception as error:
             self._undo(plan, error)
             return
@@ -114,9 +112,25 @@ class Scheduler:
             self._parked[sequence.lease].append(sequence.tip)
             sequence.finish()
 
+    @torch.inference_mode()
+    def _run(self, plan: StepPlan) -> list[Sequence]:
+        if not plan.step.tokens:
+            return plan.read_out
+        try:
+            logits = self.runner.run(plan.step)
+        except torch.OutOfMemoryError:
+            if self.tree.capacity <= FIRST_CAPACITY:
+                raise
+        else:
+            return plan.deliver(logits)
+        # Something else has taken the memory that was left for activations, so start again with a smaller pool.
+        self._shrink_to(self.tree.capacity // 2)
+        return []
+
     def _admit(self) -> None:
         """Start waiting searches, oldest first. One that is already in goes on without queueing again."""
-        waiting, self._waiting = sorted(self._waiting, key=lambda sequence: sequence.lease.number), []
+        waiting = sorted(self._waiting, key=lambda sequence: sequence.lease.number)
+        self._waiting = []
         for lease, group in groupby(waiting, lambda sequence: sequence.lease):
             sequences = [sequence for sequence in group if self._fits_alone(sequence)]
             going_on = lease in self._parked and not any(sequence.preempted for sequence in sequences)
@@ -130,7 +144,8 @@ class Scheduler:
     def _fits_alone(self, sequence: Sequence) -> bool:
         needed = len(sequence.tokens) + sequence.to_generate
         if needed > self.limit:
-            advice = "lower max_tokens, shorten the prompt or raise the cache limit"
+            remedy = "free some of the device's memory" if self.limit < self._share else "raise the cache limit"
+            advice = f"lower max_tokens, shorten the prompt or {remedy}"
             sequence.finish(
                 InputError(f"A sequence of {needed:,} tokens cannot fit a cache of {self.limit:,}: {advice}.")
             )
@@ -152,16 +167,29 @@ class Scheduler:
         return False
 
     def _make_room(self) -> None:
-        """Grow the pool before live work crowds out the cache; at the limit, preempt until all can advance."""
+        """Grow the pool sooner than evict from it. At the limit, preempt until all sequences can advance."""
         for sequence in self._running:
             self.tree.advance(sequence.path, sequence.tokens)
-        wanted = self.tree.held + min(self.runner.max_tokens, sum(sequence.uncached for sequence in self._running))
-        if wanted > 0.75 * self.tree.capacity and self.tree.capacity < self.limit:
-            capacity = min(self.limit, max(FIRST_CAPACITY, 2 * wanted))
-            self.runner.pool.resize(capacity)
-            self.tree.grow(capacity)
+        incoming = min(self.runner.max_tokens, sum(sequence.uncached for sequence in self._running))
+        if incoming > self.tree.free and self.tree.capacity < self.limit:
+            self._grow(min(self.limit, max(FIRST_CAPACITY, 2 * self.tree.capacity)))
         while self.tree.available < sum(sequence.uncached > 0 for sequence in self._running):
             self._preempt()
+
+    def _grow(self, wanted: int) -> None:
+        """Grow to `wanted` slots, or as far as the memory that is free now allows."""
+        capacity = min(wanted, self.engine.slots_each())
+        if capacity > self.tree.capacity and self.runner.pool.try_growing(capacity):
+            self.tree.grow(capacity)
+        if self.tree.capacity < wanted:
+            self.limit = self.tree.capacity
+
+    def _shrink_to(self, limit: int) -> None:
+        if limit < self.tree.capacity:
+            self._preempt_all()
+            self.tree = PrefixTree()
+            self.runner.pool.resize(0)
+        self.limit = limit
 
     def _preempt(self) -> None:
         """The oldest running search is spared as long as possible, so it always gets to finish."""
@@ -172,6 +200,10 @@ class Scheduler:
             self._unpark(oldest)
         else:
             self._preempt_sequence(self._running[-1])
+
+    def _preempt_all(self) -> None:
+        for lease in list(self._parked):
+            self._preempt_search(lease)
 
     def _preempt_search(self, lease: CacheLease) -> None:
         for sequence in [sequence for sequence in self._running if sequence.lease is lease]:
@@ -187,13 +219,14 @@ class Scheduler:
     def _drop_search(self, lease: CacheLease) -> None:
         self._preempt_search(lease)
         self._waiting = [sequence for sequence in self._waiting if sequence.lease is not lease]
+        self.limit = self._share  # A shortage of memory may have passed.
 
     def _unpark(self, lease: CacheLease) -> None:
         while self._parked.get(lease):
             self.tree.unpin(self._parked[lease].pop())
 
     def _remove(self, sequence: Sequence) -> None:
-        (self._running if sequence in self._running else self._waiting).remove(sequence)
+        super()._remove(sequence)
         self._let_go(sequence)
 
     def _let_go(self, sequence: Sequence) -> None:
@@ -206,10 +239,8 @@ class Scheduler:
         return sorted(self._running, key=lambda sequence: next(turns[sequence.lease]))[: self.runner.max_rows]
 
     def _undo(self, plan: StepPlan, error: Exception) -> None:
-        """Nobody may find the slots of a failed step."""
-        for sequence in plan.sequences:
-            self._remove(sequence)
-            sequence.finish(error)
+        """Fail a step's sequences, and let nobody find its slots."""
+        self._fail(plan.sequences, error)
         for slot in reversed(plan.step.writes):
             if slot != ROOT:
                 self.tree.forget(slot)

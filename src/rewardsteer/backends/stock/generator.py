@@ -1,6 +1,7 @@
 """A policy on its own `generate`."""
 
 import inspect
+import time
 from typing import Any
 
 import torch
@@ -14,9 +15,12 @@ from rewardsteer.engine.sampler import choose
 from rewardsteer.engine.sequence import Sequence
 
 MAX_OUTPUTS = 512  # rows of logits in a batch of given sequences; a longer one runs alone
+DECODING_PER_PREFILL = 4  # so that taking turns costs at most a quarter more
 
 
 class StockGenerator(StockWorker):
+    """Decodes batches with `generate`. Between tokens, the device's other models get their steps."""
+
     pad_left = True
 
     def __init__(self, engine: Engine, model: PreTrainedModel, context: int) -> None:
@@ -59,28 +63,51 @@ class StockGenerator(StockWorker):
 
     def _decode(self, sequences: list[Sequence]) -> None:
         """`generate` keeps the cache, and our sampler picks the tokens, so a seed means the same on every backend."""
-        live = dict(enumerate(sequences))
+        turn = DecodingTurn(sequences)
+        leases = {sequence.lease for sequence in sequences}
 
-        def pick(_: Tensor, logits: Tensor) -> Tensor:
-            forced = torch.zeros_like(logits)
-            for (row, sequence), token in zip(
-                list(live.items()), choose(logits[list(live)], list(live.values())), strict=True
-            ):
-                forced[row, token] = 1
-                sequence.computed = len(sequence.tokens)
-                if sequence.append(token) or sequence.done.cancelled():
-                    live.pop(row).finish()
-            return forced
-
-        def done(tokens: Tensor, *_: object, **__: object) -> Tensor:
-            return torch.full((len(tokens),), not live, device=tokens.device)
+        def should_end(tokens: Tensor, *_: object, **__: object) -> Tensor:
+            self.engine.give_way()
+            others_wait = self.engine.is_interrupting or any(other.lease not in leases for other in self._waiting)
+            ends = not turn.live or (others_wait and turn.has_repaid_prefill)
+            return torch.full((len(tokens),), ends, device=tokens.device)
 
         self._generate(
             [sequence.tokens for sequence in sequences],
             max_new_tokens=max(sequence.to_generate for sequence in sequences),
-            logits_processor=LogitsProcessorList([pick]),
-            stopping_criteria=StoppingCriteriaList([done]),
+            logits_processor=LogitsProcessorList([turn.pick]),
+            stopping_criteria=StoppingCriteriaList([should_end]),
         )
+
+
+class DecodingTurn:
+    """One call of `generate`. It may end early to let other searches in, and its rows are then read again."""
+
+    def __init__(self, sequences: list[Sequence]) -> None:
+        self.live = dict(enumerate(sequences))
+        self._started = time.perf_counter()
+        self._prefill_time = 0.0
+        self._steps = 0
+
+    @property
+    def has_repaid_prefill(self) -> bool:
+        """Whether it has decoded for so long that reading its rows again would add little."""
+        decoding_time = time.perf_counter() - self._started - self._prefill_time
+        return decoding_time >= DECODING_PER_PREFILL * self._prefill_time
+
+    def pick(self, _: Tensor, logits: Tensor) -> Tensor:
+        """A logits processor that leaves `generate` only our sampler's choice."""
+        if not self._steps:
+            self._prefill_time = time.perf_counter() - self._started
+        forced = torch.zeros_like(logits)
+        tokens = choose(logits[list(self.live)], list(self.live.values()))
+        for (row, sequence), token in zip(list(self.live.items()), tokens, strict=True):
+            forced[row, token] = 1
+            sequence.computed += 1 if self._steps else len(sequence.tokens)
+            if sequence.append(token) or sequence.done.cancelled():
+                self.live.pop(row).finish()
+        self._steps += 1
+        return forced
 
 
 def _given(sequences: list[Sequence]) -> list[GivenSequence]:

@@ -22,6 +22,7 @@ class GraphRunner:
 
     max_tokens = 2048
     max_rows = 512
+    path = "cuda graphs"
 
     def __init__(self, model: PooledModel) -> None:
         self.model, self.pool = model, model.pool

@@ -12,16 +12,25 @@ from rewardsteer.engine.step import Step, TokenRun
 
 
 class EagerRunner:
+    """Calls the model's layers one by one, with the given kind of attention."""
+
     max_tokens = 512
     max_rows = 256
 
     def __init__(
-        self, model: PooledModel, attention: Callable[[list[TokenRun], Tensor], Attention] = GatherAttention
+        self,
+        model: PooledModel,
+        attention: Callable[[list[TokenRun], Tensor], Attention] = GatherAttention,
+        path: str = "torch",
     ) -> None:
-        self._attention, self._padded = attention, row_padding(model.device, model.model.dtype)
-        self.model, self.pool = model, model.pool
+        self.model = model
+        self.pool = model.pool
+        self.path = path
+        self._attention = attention
+        self._padded = row_padding(model.device, model.model.dtype)
 
     def run(self, step: Step) -> Tensor:
+        """Write the step's keys and values, and return the logits of its outputs."""
         device = self.model.device
         columns = (step.tokens, step.positions, step.writes, step.outputs or [0])
         padded = (column + [0] * (self._padded(len(column)) - len(column)) for column in columns)
