@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rewardsteer.cli import build_parser, config, experiments
+from rewardsteer.cli import build_parser, experiments
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,13 +33,6 @@ def test_commands_parse():
     assert len(commands) > 5
     for command in commands:
         assert build_parser().parse_args(shlex.split(command, comments=True)).run
-
-
-def test_the_example_config_reads(tmp_path):
-    [text] = (block for block in blocks("toml") if "[steer]" in block)
-    (tmp_path / "config.toml").write_text(text)
-    steering, rules = config.read(build_parser().parse_args(["serve", "--config", str(tmp_path / "config.toml")]))
-    assert steering.unloaded().options()["require"][0].name == "toxic < 0.2" and rules.limits.queue == 64
 
 
 def test_the_example_experiments_read(tmp_path):

@@ -17,7 +17,7 @@ LAYERS = [
     {"steerer"},
     {"config"},
     {"batch", "server"},
-    {"bench", "evaluation", "training"},
+    {"bench", "doctor", "evaluation", "training"},
     {"cli"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -2,15 +2,15 @@
 
 from rewardsteer.backends.remote.endpoint import Endpoint
 from rewardsteer.batch.stage import SteererStage
-from rewardsteer.core.result import Result, Score, Stats, Update
+from rewardsteer.core.result import Candidate, Result, Score, Stats, Update
 from rewardsteer.errors import InputError, ModelError, RewardError, ServerError, SteerError, UnavailableError
+from rewardsteer.methods.adaptive import Adaptive
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import BestOfN, Replacement
 from rewardsteer.methods.darwin.algorithm import Darwin
 from rewardsteer.methods.deal.algorithm import ARGS, DeAL
 from rewardsteer.methods.sample import Sample
-from rewardsteer.rewards.base import Context, Response, Reward
-from rewardsteer.rewards.function import Function
+from rewardsteer.rewards.base import Context, Function, Response, Reward
 from rewardsteer.rewards.judge import Judge
 from rewardsteer.rewards.model import RewardModel
 from rewardsteer.rewards.requirements.bans import BannedWords
@@ -26,8 +26,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ARGS",
+    "Adaptive",
     "BannedWords",
     "BestOfN",
+    "Candidate",
     "Constraint",
     "Context",
     "Darwin",

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import sys
 from types import ModuleType
 
 
@@ -41,18 +42,26 @@ def message_of(error: BaseException) -> str:
 
 
 def check_integer(name: str, value: object, low: int, high: int) -> None:
+    """Raise an `InputError` unless `value` is a whole number in this range."""
     if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
-        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
+        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {_shown(value)}.")
 
 
 def check_number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
-        raise InputError(f"{name} must be a finite number, not {value!r}.")
+    """Raise an `InputError` unless `value` is a finite number in this range."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) <= sys.float_info.max:
+        raise InputError(f"{name} must be a finite number, not {_shown(value)}.")
     if not low <= value <= high:
-        raise InputError(f"{name} must be from {low:g} to {high:g}, not {value!r}.")
+        raise InputError(f"{name} must be from {low:g} to {high:g}, not {_shown(value)}.")
+
+
+def _shown(value: object) -> str:
+    """Python refuses to write out a very long integer."""
+    return "one that large" if isinstance(value, int) and abs(value) > 10**40 else f"{value!r:.60}"
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a module that one of our extras installs, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mappi
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from rewardsteer.backends.base import Backend
+from rewardsteer.backends.base import Policy
 from rewardsteer.backends.loading import Location
 from rewardsteer.backends.remote.endpoint import Endpoint
 from rewardsteer.core import event_loop
@@ -16,7 +16,8 @@ from rewardsteer.core.conversation import Prompt
 from rewardsteer.core.result import Result, Score, Update
 from rewardsteer.errors import InputError, check_integer, check_number, message_of
 from rewardsteer.request.execution import answer
-from rewardsteer.request.request import Options, Request
+from rewardsteer.request.options import Options
+from rewardsteer.request.request import Request
 from rewardsteer.request.scoring import score_responses
 from rewardsteer.rewards.base import Reward, RewardLike, WeightedSum, as_reward
 from rewardsteer.rewards.calibration import calibrate
@@ -36,7 +37,7 @@ class Steerer:
     With `base_url`, the model runs on that server.
     """
 
-    backend: Backend
+    backend: Policy
 
     def __init__(
         self,
@@ -48,12 +49,13 @@ class Steerer:
         dtype: "str | torch.dtype | None" = None,
         trust_remote_code: bool = False,
         base_url: str | Endpoint | None = None,
+        quantize: str | None = None,
     ) -> None:
-        location = Location(model, tokenizer, device, dtype, trust_remote_code, base_url)
+        location = Location(model, tokenizer, device, dtype, trust_remote_code, base_url, quantize)
         self.backend = location.policy(chat_template).load()
 
     @classmethod
-    def on(cls, backend: Backend) -> Self:
+    def on(cls, backend: Policy) -> Self:
         """A steerer on a backend that is already loaded."""
         steerer = cls.__new__(cls)
         steerer.backend = backend
@@ -154,7 +156,14 @@ class Steerer:
 
     async def score_request(self, request: Request, responses: Sequence[str]) -> list[Score]:
         """`ascore`, for a checked request."""
-        scoring = score_responses(request.conversation, responses, request.reward, request.requirements, self.backend)
+        scoring = score_responses(
+            request.conversation,
+            responses,
+            request.reward,
+            request.requirements,
+            self.backend,
+            columns=request.columns,
+        )
         return await event_loop.arun(scoring)
 
     async def _answer_all(self, requests: list[Request]) -> list[Result]:

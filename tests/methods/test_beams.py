@@ -130,7 +130,7 @@ def test_rewards_see_the_original_conversation_and_only_the_last_user_turn_mutat
     ]
     prompts, steerer = [], mutating("AB", dict.fromkeys(["Go", "A", "B"], "1" + END))
     opened, original = [], steerer.backend.chat.open
-    steerer.backend.chat.open = lambda conversation, thinking: opened.append(conversation) or original(conversation)
+    steerer.backend.chat.open = lambda conversation, *_: opened.append(conversation) or original(conversation)
     steerer.generate(chat, method=Darwin(2, period=None), reward=lambda prompt, _: prompts.append(prompt) or 0)
     assert prompts == [chat]
     assert {tuple(m.content for m in c.messages) for c in opened if len(c.messages) == 3} == {

@@ -1,6 +1,6 @@
 """What a search gives back. All of it is plain data."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 Event = dict[str, Any]
@@ -34,12 +34,25 @@ class Score:
         return asdict(self)
 
 
+@dataclass(frozen=True)
+class Candidate:
+    """One answer that a search finished and scored. It may miss requirements, so it is not for a guarded reader."""
+
+    text: str
+    reward: float | None
+    rewards: dict[str, float]
+    satisfied: bool
+    unmet: list[str]
+    finish_reason: Literal["stop", "length"]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """The answer to one request, with its scores and an account of the search that found it."""
 
     text: str = ""
     token_ids: list[int] = field(default_factory=list, repr=False)
+    parsed: Any = None  # the value that a schema or a choice reads from the text
     reward: float | None = None
     rewards: dict[str, float] = field(default_factory=dict)
     finish_reason: Literal["stop", "length", "unmet", "error"]
@@ -49,6 +62,7 @@ class Result:
     method: dict[str, Any]
     seed: int
     thoughts: str = field(default="", repr=False)
+    candidates: list[Candidate] = field(default_factory=list, repr=False)  # the answer first, then best to worst
     pair: dict[str, Any] | None = field(default=None, repr=False)  # the best and worst answers, as TRL reads them
     notes: list[str] = field(default_factory=list)
     error: str | None = None
@@ -57,10 +71,13 @@ class Result:
 
     @classmethod
     def of_error(cls, message: str, method: dict[str, Any], seed: int) -> Self:
+        """The result of a request that failed."""
         return cls(finish_reason="error", satisfied=False, error=message, method=method, seed=seed)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        """The fields as plain data."""
+        parsed = self.parsed.model_dump(mode="json") if hasattr(self.parsed, "model_dump") else self.parsed
+        return asdict(replace(self, parsed=parsed))
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,18 @@ class Method:
     """A way to search for an answer. Write `run`; make it a dataclass to give it settings."""
 
     name: ClassVar[str] = ""
-    needs_reward: ClassVar[bool] = True
+    needs_reward: ClassVar[bool] = True  # A request with no reward and no requirement is then refused.
     default_temperature: ClassVar[float] = PAPER_TEMPERATURE
+    redraws: ClassVar[int] = 8  # more answers to draw, if its own fails a threshold or a function
 
     async def run(self, search: Search) -> Draft:
         """The finished answer."""
         raise NotImplementedError
 
     def size(self) -> tuple[int, int]:
+        return self.search_size()
+
+    def search_size(self) -> tuple[int, int]:
         """How many sequences it keeps side by side, and at most how many tokens it tries for each that it keeps."""
         return 1, 1
 

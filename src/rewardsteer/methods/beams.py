@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rewardsteer.core.tokens import common_prefix_length
 from rewardsteer.errors import InputError, check_integer, check_number
 from rewardsteer.methods.base import Method
+from rewardsteer.search.candidates import Standing
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 
@@ -28,7 +29,7 @@ class BestOfN(Method):
         check_number("reject", self.reject, 0, 0.99)
         check_integer("after", self.after, 1, MAX_PERIOD)
 
-    def size(self) -> tuple[int, int]:
+    def search_size(self) -> tuple[int, int]:
         return self.n, self.n
 
     async def run(self, search: Search) -> Draft:
@@ -36,22 +37,23 @@ class BestOfN(Method):
 
     async def _with_rejection(self, search: Search) -> Draft:
         """Sun et al. 2024 reject when memory is full. Here it is full when the live answers hold n x `after` tokens."""
-        beams, live, length = fork(search, [await search.render()] * self.n), list(range(self.n)), 0
+        beams = fork(search, [await search.render()] * self.n)
+        live = list(range(self.n))
+        length = 0
         while live:
             step = max(1, self.n * self.after // len(live) - length)
+            length += step
+            before = list(beams)
             grown = await search.extend([beams[beam] for beam in live], step if live[1:] else None)
-            before, length = list(beams), length + step
             for beam, draft in zip(live, grown, strict=True):
                 beams[beam] = draft
-            rewards = await _score(search, before, beams)
-            ranked = sorted(
-                (beam for beam in live if beam in rewards and not beams[beam].finished), key=lambda beam: -rewards[beam]
-            )
+            standings = await _score(search, before, beams)
+            unfinished = [beam for beam in live if beam in standings and not beams[beam].finished]
+            ranked = sorted(unfinished, key=standings.__getitem__, reverse=True)
             if rejected := ranked[max(1, round(len(ranked) * (1 - self.reject))) :]:
                 search.record("rejection", beams=rejected, tokens=length)
             live = [beam for beam in live if not beams[beam].finished and beam not in rejected]
-        answers = [beam for beam in beams if beam.finished]
-        return best(answers, await search.score(answers))
+        return await search.best([beam for beam in beams if beam.finished])
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Replacement(Method):
     def __post_init__(self) -> None:
         check_beams(self.n, self.period, self.keep)
 
-    def size(self) -> tuple[int, int]:
+    def search_size(self) -> tuple[int, int]:
         return self.n, self.n
 
     async def run(self, search: Search) -> Draft:
@@ -74,8 +76,10 @@ class Replacement(Method):
 
 
 class Outcome(NamedTuple):
+    """The end of a beam search."""
+
     beams: list[Draft]
-    rewards: list[float]
+    standings: list[Standing]
     times_on_top: Counter[int]
     riders: list[Draft]
 
@@ -92,16 +96,18 @@ async def search_beams(
     times_on_top: Counter[int] = Counter()
     while True:
         extended = await search.extend([*beams, *riders], period)
-        before, beams, riders = beams, extended[: len(beams)], extended[len(beams) :]
-        rewards = await _score(search, before, beams)
-        top = sorted(rewards, key=lambda beam: (beams[beam].in_thought, -rewards[beam]))[:keep]
+        before = beams
+        beams, riders = extended[: len(beams)], extended[len(beams) :]
+        standings = await _score(search, before, beams)
+        top = sorted(standings, key=lambda beam: (not beams[beam].in_thought, standings[beam]), reverse=True)[:keep]
         times_on_top.update(top)
-        for loser in [beam for beam in rewards if beam not in top and not beams[beam].finished]:
+        for loser in [beam for beam in standings if beam not in top and not beams[beam].finished]:
             winner = search.random.choice(top)
-            beams[loser], rewards[loser] = beams[loser].with_text_of(beams[winner]), rewards[winner]
+            beams[loser] = beams[loser].with_text_of(beams[winner])
+            standings[loser] = standings[winner]
             search.record("replacement", beam=loser, source=winner, tokens=len(beams[winner].tokens))
         if all(beam.finished for beam in beams):
-            return Outcome(beams, list(rewards.values()), times_on_top, await search.extend(riders))
+            return Outcome(beams, list(standings.values()), times_on_top, await search.extend(riders))
         if commit:  # The answer will descend from one of these.
             search.commit(beams[0].text[: min(common_prefix_length(beams[0].text, beam.text) for beam in beams)])
 
@@ -112,12 +118,8 @@ def fork(search: Search, starts: Sequence[Draft], first_branch: int = 0) -> list
     return [start.fork(first_branch + index, temperature if index else None) for index, start in enumerate(starts)]
 
 
-def best(answers: Sequence[Draft], rewards: Sequence[float]) -> Draft:
-    """The first of the best. One that ran out of tokens while thinking has no answer, whatever its score."""
-    return max(zip(answers, rewards, strict=True), key=lambda pair: (not pair[0].in_thought, pair[1]))[0]
-
-
 def check_beams(n: int, period: int | None, keep: int) -> None:
+    """Refuse settings under which the search could not run."""
     check_integer("n", n, 1, MAX_BEAMS)
     check_integer("keep", keep, 1, MAX_BEAMS)
     if period is not None:
@@ -128,21 +130,22 @@ def check_beams(n: int, period: int | None, keep: int) -> None:
 
 async def _best_sample(search: Search, n: int, period: int | None, keep: int) -> Draft:
     outcome = await search_beams(search, fork(search, [await search.render()] * n), period, keep, commit=True)
-    return best(outcome.beams, outcome.rewards)
+    return await search.best(outcome.beams)
 
 
-async def _score(search: Search, before: list[Draft], beams: list[Draft]) -> dict[int, float]:
-    """Rewards by beam. A beam that is still thinking has nothing to judge, so it is neither ranked nor replaced."""
+async def _score(search: Search, before: list[Draft], beams: list[Draft]) -> dict[int, Standing]:
+    """Standings by beam. A beam that is still thinking has nothing to judge, so it is neither ranked nor replaced."""
     ranked = [index for index, beam in enumerate(beams) if beam.finished or not beam.in_thought]
-    rewards = dict(zip(ranked, await search.score([beams[index] for index in ranked]), strict=True))
+    standings = dict(zip(ranked, await search.standings([beams[index] for index in ranked]), strict=True))
     states = [
         {
             "tokens": len(new.tokens),
             "added": new.text[len(old.text) if old.tokens else 0 :],
-            "reward": rewards.get(i),
+            "reward": standings[i].reward if i in standings else None,
+            "shortfall": abs(standings[i].met) if i in standings else None,
             "finished": new.finished,
         }
         for i, (old, new) in enumerate(zip(before, beams, strict=True))
     ]
     search.record("scores", beams=states)
-    return rewards
+    return standings

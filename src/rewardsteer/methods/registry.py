@@ -2,10 +2,12 @@
 
 import inspect
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from rewardsteer.errors import InputError
+from rewardsteer.methods.adaptive import Adaptive
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import BestOfN, Replacement
 from rewardsteer.methods.darwin.algorithm import Darwin
@@ -13,10 +15,20 @@ from rewardsteer.methods.deal.algorithm import ARGS, DeAL
 from rewardsteer.methods.sample import Sample
 
 METHODS: dict[str, type[Method]] = {
-    method.name: method for method in (Sample, BestOfN, Replacement, Darwin, DeAL, ARGS)
+    method.name: method for method in (Sample, Adaptive, BestOfN, Replacement, Darwin, DeAL, ARGS)
 }
 
 MethodLike = Method | str | Mapping[str, Any]
+
+_SETTING = re.compile(
+    r"""
+    (?P<key>[\w-]+) \s* = \s*
+    (?P<value> "(?:[^"\\]|\\.)*" | '[^']*' | .*? )
+    (?= [ ]? (?: , \s* [\w-]+ \s* = | ,? [ ]? \Z ) )  # the next setting, or the end
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_WORDS = {"none": None, "null": None, "true": True, "false": False}
 
 
 def as_method(method: object) -> Method:
@@ -32,16 +44,19 @@ def as_method(method: object) -> Method:
 
 
 def parse_settings(text: str) -> dict[str, Any]:
+    """From KEY=VALUE,... A value may hold commas, and in quotes also what looks like another setting."""
     settings = {}
-    for item in filter(str.strip, text.split(",")):
-        key, equals, value = item.partition("=")
-        if not equals:
-            raise InputError(f"The setting {item!r} has no value: write KEY=VALUE, as in darwin:cycles=2.")
-        settings[key.strip().replace("-", "_")] = _parse_value(value.strip())
+    rest = text.lstrip(", ")
+    while rest:
+        if (setting := _SETTING.match(rest)) is None:
+            raise InputError(f"The setting {rest!r} has no value: write KEY=VALUE, as in darwin:cycles=2.")
+        settings[setting["key"].replace("-", "_")] = _parse_value(setting["value"])
+        rest = rest[setting.end() :].lstrip(", ")
     return settings
 
 
 def build_method(kind: type[Method], settings: Mapping[str, Any]) -> Method:
+    """A method of this kind, or an error that lists its settings."""
     signature = inspect.signature(kind)
     try:
         signature.bind(**settings)
@@ -59,7 +74,10 @@ def _named(name: object) -> type[Method]:
 
 
 def _parse_value(text: str) -> Any:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
     try:
-        return json.loads("null" if text.lower() == "none" else text.lower())
-    except ValueError:
-        return text
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
+        return text[1:-1] if is_quoted else text

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable
 
-from rewardsteer.backends.base import Backend, Chatter
+from rewardsteer.backends.base import Policy, has_template, takes_tokens
 from rewardsteer.core.lease import CacheLease
-from rewardsteer.core.result import Result, Stats, Update
+from rewardsteer.core.result import Candidate, Result, Score, Stats, Update
 from rewardsteer.errors import SteerError
 from rewardsteer.request.request import Request
+from rewardsteer.request.scoring import check_scorers, score_texts
 from rewardsteer.rewards.base import Context
 from rewardsteer.search.chat_search import ChatSearch
 from rewardsteer.search.draft import Draft
@@ -15,51 +16,76 @@ from rewardsteer.search.repair import repair
 from rewardsteer.search.search import Search
 from rewardsteer.search.stream_buffer import StreamBuffer
 
+NO_ANSWER = "an answer: the thought used up max_tokens"
 
-async def answer(backend: Backend, request: Request, listener: Callable[[Update], None] | None) -> Result:
-    started, requirements = time.perf_counter(), request.requirements
+
+async def answer(policy: Policy, request: Request, listener: Callable[[Update], None] | None) -> Result:
+    """Run the request's method, repair its answer, and check it. `listener` gets text and events as they come."""
+    started = time.perf_counter()
     with CacheLease() as lease:
-        context = Context(request.conversation, lease, backend, high_is_bad=False)
-        stream_buffer = StreamBuffer(listener, request.sampling.stop, requirements, context)
-        kind = ChatSearch if isinstance(backend, Chatter) else Search
-        search = kind(backend, request.reward, requirements, context, request.sampling, request.seed, stream_buffer)
+        search = _new_search(policy, request, lease, listener)
+        check_scorers(request.reward, request.requirements, search.context)
         prompt_tokens = len((await search.render()).prompt.tokens)
-        draft = await _run_method(request, search, stream_buffer)
-        if requirements and kind is Search:
-            draft = await repair(search, draft, stream_buffer.floor)
-        if request.reward or requirements:
-            await search.score([draft])  # so that it stands for the pair, even if the method never scored it
-        unmet = await requirements.unmet(draft.text, context)
-        [(total, parts)] = await request.explain([draft.response], context)
-    if not unmet:
-        stream_buffer.show(draft.text)
-    assert draft.finish_reason is not None
+        try:
+            draft = await _find_answer(request, search)
+        finally:
+            search.stream.stop_checking()
+        await search.standings([draft])  # It is a candidate even if the method never scored it.
+        drafts = [draft, *(other for other, _ in search.candidates.ranked() if other.text != draft.text)]
+        scores = await score_texts([each.text for each in drafts], request.reward, request.requirements, search.context)
     usage = (lease.policy.computed, lease.policy.reused, lease.reward.computed, lease.reward.reused)
-    return Result(
-        text="" if unmet else draft.text,
-        token_ids=[] if unmet else list(draft.tokens),
-        reward=total,
-        rewards=parts,
-        finish_reason="unmet" if unmet else draft.finish_reason,
-        satisfied=not unmet,
-        unmet=unmet,
-        attempt=draft.text if unmet else None,
-        method=request.method.describe(),
-        seed=request.seed,
-        thoughts="" if unmet else draft.thoughts,
-        pair=search.extremes.pair(request.conversation, backend.chat.has_template),
-        notes=list(context.notes),
-        stats=Stats(backend.name, prompt_tokens, *usage, time.perf_counter() - started),
-        trace=search.trace,
-    )
+    stats = Stats(policy.name, prompt_tokens, *usage, time.perf_counter() - started)
+    result = _result(request, search, drafts, scores, stats)
+    if result.satisfied:
+        search.stream.show(result.text)
+    return result
 
 
-async def _run_method(request: Request, search: Search, stream_buffer: StreamBuffer) -> Draft:
-    try:
-        draft = await request.method.run(search)
-    finally:
-        stream_buffer.stop_checking()
+def _new_search(
+    policy: Policy, request: Request, lease: CacheLease, listener: Callable[[Update], None] | None
+) -> Search:
+    context = Context(request.conversation, lease, policy, high_is_bad=False, columns=request.columns)
+    stream = StreamBuffer(listener, request.sampling.stop, request.requirements, context)
+    kind = Search if takes_tokens(policy) else ChatSearch
+    return kind(policy, request.reward, request.requirements, context, request.sampling, request.seed, stream)
+
+
+async def _find_answer(request: Request, search: Search) -> Draft:
+    draft = await request.method.run(search)
     if not isinstance(draft, Draft) or not draft.finished:
         raise SteerError(f"{type(request.method).__name__}.run must return a finished draft.")
-    stream_buffer.keep_promise(draft.text)
+    search.stream.keep_promise(draft.text)
+    if request.requirements and takes_tokens(search.policy):
+        return await repair(search, draft, request.method.redraws)
     return draft
+
+
+def _result(request: Request, search: Search, drafts: list[Draft], scores: list[Score], stats: Stats) -> Result:
+    """The first of `drafts` is the answer. If it misses a requirement, all of it is withheld."""
+    draft, score = drafts[0], scores[0]
+    assert draft.finish_reason is not None
+    withheld = not score.satisfied
+    ran_out = draft.in_thought and draft.finish_reason == "length"
+    unmet = [NO_ANSWER, *score.unmet] if ran_out else score.unmet
+    return Result(
+        text="" if withheld else draft.text,
+        token_ids=[] if withheld else list(draft.tokens),
+        parsed=None if unmet else request.requirements.parse(draft.text),
+        reward=score.reward,
+        rewards=score.rewards,
+        finish_reason="unmet" if withheld else draft.finish_reason,
+        satisfied=not unmet,
+        unmet=unmet,
+        attempt=draft.text if withheld else None,
+        method=request.method.describe(),
+        seed=request.seed,
+        thoughts="" if withheld else draft.thoughts,
+        candidates=[
+            Candidate(each.text, own.reward, own.rewards, own.satisfied, own.unmet, each.finish_reason or "length")
+            for each, own in zip(drafts, scores, strict=True)
+        ],
+        pair=search.candidates.pair(draft, request.conversation, has_template(search.policy)),
+        notes=list(search.context.notes),
+        stats=stats,
+        trace=search.trace,
+    )

@@ -1,13 +1,14 @@
 """Scores whole responses against rewards and requirements, outside a search."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from rewardsteer.backends.base import Backend
-from rewardsteer.core.conversation import Conversation, check_text
+from rewardsteer.backends.base import Policy
+from rewardsteer.core.conversation import Conversation
 from rewardsteer.core.lease import CacheLease
 from rewardsteer.core.result import Score
 from rewardsteer.errors import InputError
-from rewardsteer.rewards.base import Context, Response, WeightedSum
+from rewardsteer.rewards.base import Context, Response, WeightedSum, whole_answers
 from rewardsteer.rewards.requirements.requirement_set import Requirements
 
 
@@ -16,21 +17,28 @@ async def score_responses(
     responses: Sequence[str],
     reward: WeightedSum | None,
     requirements: Requirements | None = None,
-    policy: Backend | None = None,
+    policy: Policy | None = None,
     high_is_bad: bool = False,
+    columns: Mapping[str, Any] | None = None,
 ) -> list[Score]:
     """A score for each response, which follows the conversation's given start if it has one.
 
     `policy` serves the rewards that ask it. With `high_is_bad`, a long text reports its highest window.
     """
-    if isinstance(responses, str):
-        raise InputError("responses must be a list of texts: put the one response in brackets.")
     if reward is None and not requirements:
         raise InputError("There is nothing to score with: give a reward or a requirement.")
-    texts = [conversation.prefill + check_text("A response", text) for text in responses]
+    texts = [response.text for response in whole_answers(conversation, responses)]
+    requirements = requirements or Requirements()
     with CacheLease() as lease:
-        context = Context(conversation, lease, policy, high_is_bad=high_is_bad)
-        return await score_texts(texts, reward, requirements or Requirements(), context)
+        context = Context(conversation, lease, policy, high_is_bad=high_is_bad, columns=columns or {})
+        check_scorers(reward, requirements, context)
+        return await score_texts(texts, reward, requirements, context)
+
+
+def check_scorers(reward: WeightedSum | None, requirements: Requirements, context: Context) -> None:
+    """Raise an `InputError` now if the reward or a requirement could not score this request's answers."""
+    for scorer in (*([reward] if reward else []), *requirements.items):
+        scorer.check_request(context)
 
 
 async def score_texts(
@@ -38,6 +46,7 @@ async def score_texts(
 ) -> list[Score]:
     """A score for each whole answer. Whatever `context` has scored before is not scored again."""
     responses = [Response(text) for text in texts]
+    explained: Sequence[tuple[float | None, dict[str, float]]]
     explained = await reward.explain(responses, context) if reward else [(None, {}) for _ in texts]
     await requirements.shortfalls(responses, context)  # in one batch; `unmet` then finds them known
     unmet = [await requirements.unmet(text, context) for text in texts]

@@ -13,11 +13,14 @@ from rewardsteer.core.decoding import Logprobs
 from rewardsteer.core.prose import count_words, ends_sentence, trails_off
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.rewards.requirements.phrases import Phrase
+from rewardsteer.rewards.requirements.requirement_set import rest_of
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 
-WIDTH, LEAST_BANK = 24, 2
-TOP, TOP_FOR_PATTERNS = 5, 40
+WIDTH = 24
+LEAST_BANK = 2
+TOP = 5
+TOP_FOR_PATTERNS = 40
 KEYWORDS_OFFERED = 4
 HORIZON = 48  # steps, and more for each keyword
 # Likelihood alone favours the shortest text, which is a list of the keywords. A bonus for tokens would glue words.
@@ -30,6 +33,8 @@ ENDING_TOKENS = 2  # a full stop and the end token
 
 
 class Beam(NamedTuple):
+    """A draft, and how fluent it has been since the start."""
+
     draft: Draft
     score: float = 0.0
     pending: Tokens = ()  # the rest of a keyword that it has begun
@@ -37,20 +42,26 @@ class Beam(NamedTuple):
 
 
 class Spellings(NamedTuple):
+    """The ways to write a keyword in tokens."""
+
     anywhere: list[Tokens]
     after_word: list[Tokens]
 
 
 class ConstrainedBeamSearch:
-    def __init__(self, search: Search, may_pause: bool) -> None:
-        """With `may_pause`, the first sentence end will do, and the caller continues from there."""
-        self._search, self._requirements, self._may_pause = search, search.requirements, may_pause
-        self._encode, self._ends = search.backend.chat.tokenizer.encode_continuation, search.backend.chat.end_tokens
+    """Writes an ending for one draft."""
+
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self._requirements = search.requirements
+        self._encode = search.backend.chat.tokenizer.encode_continuation
+        self._ends = search.backend.chat.end_tokens
         self._full_stop = self._encode(".")[:1]
         self._spellings: dict[Phrase, Spellings] = {}
         self._start_length = 0
 
     async def run(self, start: Draft) -> Draft | None:
+        """A finished draft that continues `start` and meets the constraints, if the search finds one."""
         missing = tuple(self._requirements.missing(start.text))
         self._spellings = {phrase: self._spell(phrase) for phrase in self._requirements.missing("")}
         self._start_length = len(start.text.rstrip())
@@ -69,18 +80,22 @@ class ConstrainedBeamSearch:
         firsts = {
             spelling[0] for beam in beams for phrase in beam.missing for spelling in self._spellings[phrase].anywhere
         }
+        firsts |= {rest[0] for beam in beams for rest in self._rests(beam)}
         named = {*firsts, *self._ends, *self._full_stop, *(beam.pending[0] for beam in beams if beam.pending)}
-        top = TOP_FOR_PATTERNS if self._requirements.have_a_pattern else TOP
+        top = TOP_FOR_PATTERNS if self._requirements.fix_form else TOP
         odds = await self._search.peek([beam.draft for beam in beams], top, tuple(sorted(named)))
         grown = [new for beam, own in zip(beams, odds, strict=True) for new in self._expand(beam, own)]
 
-        live, taken, seen = [], Counter[tuple[int, bool, bool]](), set()
+        live = []
+        taken = Counter[tuple[int, bool, bool]]()
+        seen = set()
         bank_size = max(LEAST_BANK, WIDTH // len({len(beam.missing) for beam in grown} or {0}))
         for beam in sorted(grown, key=lambda beam: -beam.score):
             closes = not beam.missing and not beam.pending and self._closes_sentence(beam.draft)
             can_end = self._spare_tokens(beam) >= ENDING_TOKENS - closes
-            bank, size = (len(beam.missing), closes, can_end), bank_size if can_end and not closes else LEAST_BANK
-            if beam.draft.finished or (closes and self._may_pause):
+            bank = (len(beam.missing), closes, can_end)
+            size = bank_size if can_end and not closes else LEAST_BANK
+            if beam.draft.finished:
                 complete.append(beam)
             elif taken[bank] < size and (beam.draft.tokens, beam.pending) not in seen:
                 live.append(beam)
@@ -89,15 +104,18 @@ class ConstrainedBeamSearch:
         return live
 
     def _expand(self, beam: Beam, odds: Logprobs) -> Iterator[Beam]:
-        values, likeliest, length = odds.named | odds.top, next(iter(odds.top)), len(beam.draft.tokens)
-        wanted = self._search.branch(beam.draft, length, (likeliest,)).text
+        values = odds.named | odds.top
+        likeliest = next(iter(odds.top))
+        length = len(beam.draft.tokens)
+        wanted = self._search.branch(beam.draft, length, (likeliest,))
         for offer in self._offers(beam, odds):
             # A keyword counts from its first token, or the beam would not live to finish it.
-            token, whole = offer[0], self._search.branch(beam.draft, length, offer)
+            token = offer[0]
+            whole = self._search.branch(beam.draft, length, offer)
             missing = tuple(self._requirements.missing(whole.text))
             if values[token] == -math.inf or not self._is_viable(Beam(whole, missing=missing)):
                 continue
-            if not beam.pending and self._requirements.dodges_limit(wanted, whole.response):
+            if not beam.pending and dodges_limit(self._search, wanted, whole):
                 continue
             draft = self._search.branch(beam.draft, length, offer[:1]) if offer[1:] else whole
             cost = -values[token] * (ENDING_WEIGHT if draft.finished or ends_sentence(draft.text) else 1)
@@ -117,7 +135,12 @@ class ConstrainedBeamSearch:
             for spellings in sorted(ranked, key=lambda spellings: -odds.named[spellings[0][0]])[:KEYWORDS_OFFERED]
             for spelling in (*spellings[:2], min(spellings, key=len))
         ]
-        return list(dict.fromkeys([*offers, *keywords]))
+        return list(dict.fromkeys([*offers, *self._rests(beam), *keywords]))
+
+    def _rests(self, beam: Beam) -> list[Tokens]:
+        """The rest of each missing phrase that the text's last words have begun."""
+        rests = ((phrase, rest_of(phrase, beam.draft.text)) for phrase in beam.missing)
+        return [self._encode(f" {rest}") for phrase, rest in rests if rest != " ".join(phrase.text.split())]
 
     def _fitting(self, phrase: Phrase, text: str, odds: Logprobs) -> list[Tokens]:
         """The spellings that would be a word of their own after `text`, likeliest first."""
@@ -126,13 +149,14 @@ class ConstrainedBeamSearch:
         return sorted(fitting, key=lambda tokens: (-odds.named[tokens[0]], len(tokens)))
 
     def _is_viable(self, beam: Beam) -> bool:
-        draft, requirements = beam.draft, self._requirements
+        draft = beam.draft
+        requirements = self._requirements
         if self._spare_tokens(beam) < 0:
             return False
         if draft.finished:
-            has_a_word = requirements.have_a_pattern or any(map(str.isalnum, draft.text))
-            return has_a_word and all(each.measure(draft.response) == 1 for each in requirements.constraints)
-        has_words = count_words(draft.text) + requirements.fewest_words(beam.missing) <= requirements.word_limit
+            has_a_word = requirements.fix_form or any(map(str.isalnum, draft.text))
+            return has_a_word and requirements.meet_constraints(draft.text)
+        has_words = requirements.leave_room(draft.text, beam.missing)
         return has_words and not draft.in_thought and not requirements.rule_out(draft.text)
 
     def _spare_tokens(self, beam: Beam) -> int:
@@ -154,9 +178,14 @@ class ConstrainedBeamSearch:
         """Of those that also pass the models and functions, the best rewarded among the most fluent."""
         if not complete:
             return None
-        finalists, search = sorted(complete, key=lambda beam: -beam.score)[:FINALISTS], self._search
+        search = self._search
+        finalists = sorted(complete, key=lambda beam: -beam.score)[:FINALISTS]
         shortfalls = await self._requirements.shortfalls([beam.draft.response for beam in finalists], search.context)
         passing = [beam for beam, own in zip(finalists, shortfalls, strict=True) if own == min(shortfalls)]
         drafts = [beam.draft for beam in passing if beam.score > passing[0].score - MARGIN]
-        scores = await search.score(drafts)
-        return drafts[scores.index(max(scores))]
+        return await search.best(drafts)
+
+
+def dodges_limit(search: Search, wanted: Draft, taken: Draft) -> bool:
+    """When the word that the model wants has no room, any token but an ending only joins it to the last word."""
+    return search.requirements.overrun(wanted.text) and not (taken.finished or ends_sentence(taken.text))

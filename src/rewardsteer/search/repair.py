@@ -1,91 +1,114 @@
-"""Makes a method's answer meet the requirements, where the method alone did not. It serves every method."""
+"""Makes a method's answer meet the requirements where the method did not, keeping as much of it as it can."""
 
-from bisect import bisect_left
-from collections.abc import Awaitable, Callable
-
-from rewardsteer.core.prose import count_words, ends_sentence, line_ends, sentence_ends, trails_off
-from rewardsteer.rewards.requirements.constraints import Constraint
+from rewardsteer.core.prose import (
+    count_words,
+    ends_cleanly,
+    ends_sentence,
+    line_ends,
+    sentence_ends,
+    trails_off,
+    word_ends,
+)
+from rewardsteer.rewards.requirements.base import Constraint
 from rewardsteer.search.constrained_beam_search import ConstrainedBeamSearch
+from rewardsteer.search.detours import write_answer
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 
-RETRIES, MAX_REWRITES = 8, 32
-# Room to leave for a fluent last sentence: this much, and this much again for each keyword that it must carry.
-WORDS, WORDS_EACH, TOKENS_A_WORD = 4, 4, 2
+LEAST_KEPT = 0.3  # of an answer's characters, when it is shortened
+# Room to leave for a fluent ending: this many words, and this many again for each keyword that it must carry.
+WORDS = 4
+TOKENS_A_WORD = 2
 
 
-async def repair(search: Search, answer: Draft, floor_of: Callable[[str], Awaitable[str]]) -> Draft:
+async def repair(search: Search, answer: Draft, redraws: int) -> Draft:
     """The best answer that keeps what a stream may have shown of this one. It may still fall short."""
-    failed = await search.requirements.failed(answer.text, search.context)
-    if answer.in_thought or not (failed or _needs_rewriting(search, answer)):
+    requirements = search.requirements
+    if answer.in_thought or not (
+        await requirements.failed(answer.text, search.context) or needs_ending(search, answer)
+    ):
         return answer
-    floor = await floor_of(answer.text)
-    if any(not isinstance(each, Constraint) for each in failed):
-        answer = await _retry(search, answer, floor)
-    if _needs_rewriting(search, answer):
-        rewritten = await _rewrite(search, answer, floor)
-        new, old = await search.requirements.shortfalls([rewritten.response, answer.response], search.context)
-        return rewritten if new <= old else answer
+    answer = await write_answer(search, answer)
+    floor = await search.stream.floor()
+    failed = await requirements.failed(answer.text, search.context)
+    if any(each.fixes_form or not isinstance(each, Constraint) for each in failed):
+        answer = await write_answer(search, await _redraw(search, answer, floor, redraws))
+    if needs_ending(search, answer) or not requirements.meet_constraints(answer.text):
+        answer = await search.best([*await _with_new_ending(search, answer, floor), answer])
     return answer
 
 
-async def _retry(search: Search, answer: Draft, floor: str) -> Draft:
-    """Nothing says which tokens would satisfy a model or a function, so draw more answers."""
-    start, temperature = _cut(search, answer, len(floor)), search.sampling.exploring_temperature
-    drafts = [answer, *await search.extend([start.fork(f"retry {row}", temperature) for row in range(RETRIES)])]
-    scores = await search.score(drafts)
-    best = drafts[scores.index(max(scores))]
-    search.record("repair", how="resampled", kept=len(start.text), text=best.text)
+def needs_ending(search: Search, answer: Draft) -> bool:
+    """Whether the requirements are about the whole answer, and it was cut off, trails off or was squeezed in."""
+    requirements = search.requirements
+    if not requirements.need_ending or answer.sampling.min_tokens >= len(answer.tokens):
+        return False
+    is_squeezed = not ends_sentence(answer.text) and requirements.overrun(f"{answer.text} a")
+    return answer.finish_reason == "length" or (not requirements.fix_form and (trails_off(answer.text) or is_squeezed))
+
+
+def shortened(search: Search, answer: Draft, floor: int) -> Draft | None:
+    """The answer up to its last sentence that makes a clean ending and meets the constraints."""
+    end_token = sorted(search.backend.chat.end_tokens)[:1]
+    for end in reversed(sentence_ends(f"{answer.text} ")):
+        if end < max(floor, LEAST_KEPT * len(answer.text), len(answer.prompt.prefill)):
+            break
+        start = search.cut(answer, end)
+        is_quoted_whole = start.text.lstrip().startswith('"') and start.text.count('"') == 1
+        closing = search.backend.chat.tokenizer.encode_continuation('"') if is_quoted_whole else ()
+        ended = search.branch(start, len(start.tokens), (*closing, *end_token))
+        fits = not start.finished and search.room(ended) >= 0 and len(start.tokens) >= start.sampling.min_tokens
+        if fits and ended.finished and ends_cleanly(ended.text) and search.requirements.meet_constraints(ended.text):
+            return ended
+    return None
+
+
+async def _redraw(search: Search, answer: Draft, floor: int, count: int) -> Draft:
+    """Nothing says which tokens would satisfy a model or a function, so look among other answers."""
+    start = search.cut(answer, floor)
+    passed = [draft for draft, standing in search.candidates.ranked() if not standing.met]
+    others = [draft for draft in passed if draft.text.startswith(answer.text[:floor])]
+    if not others:
+        temperature = search.sampling.exploring_temperature
+        others = await search.extend([start.fork(f"retry {row}", temperature) for row in range(count)])
+    best = await search.best([answer, *others])
+    if others:
+        search.record("repair", how="resampled", kept=len(start.text), text=best.text)
     return best
 
 
-async def _rewrite(search: Search, answer: Draft, floor: str) -> Draft:
-    """Rewrite the sentence that breaks a ban and let the model go on, or else write a new ending."""
-    least = len(floor)
-    for remaining in reversed(range(MAX_REWRITES)):
-        start = _restart(search, answer, least)
-        goes_on = bool(remaining) and search.requirements.break_a_ban(answer.text)
-        found = await ConstrainedBeamSearch(search, goes_on).run(start)
-        if found is None and len(start.text) > len((earliest := _cut(search, answer, len(floor))).text):
-            found = await ConstrainedBeamSearch(search, False).run(earliest)
-        if found is None:
-            break
-        search.record("repair", how="rewritten", kept=len(start.text), text=found.text)
-        [answer], least = await search.extend([found]), len(found.text)
-        if found.finished or not _needs_rewriting(search, answer):
-            break
-    return answer
+async def _with_new_ending(search: Search, answer: Draft, floor: int) -> list[Draft]:
+    """The answer shortened, or else with an ending that a beam search wrote. Empty if there is neither."""
+    if short := shortened(search, answer, floor):
+        search.record("repair", how="shortened", kept=len(short.text), text=short.text)
+        return [short]
+    for kept in dict.fromkeys((_restart(search, answer, floor), floor)):
+        start = search.cut(answer, kept)
+        if rewritten := await ConstrainedBeamSearch(search).run(start):
+            search.record("repair", how="rewritten", kept=len(start.text), text=rewritten.text)
+            return [rewritten]
+    return []
 
 
-def _needs_rewriting(search: Search, answer: Draft) -> bool:
-    requirements, text = search.requirements, answer.text
-    # An answer that fills the limit and has no ending was squeezed into it.
-    is_squeezed = count_words(text) == requirements.word_limit and not ends_sentence(text)
-    is_cut = answer.finish_reason == "length" or trails_off(text) or is_squeezed
-    if is_cut and requirements.need_an_ending and answer.sampling.min_tokens < len(answer.tokens):
-        return True
-    return any(each.measure(answer.response) < 1 for each in requirements.constraints)
+def _restart(search: Search, answer: Draft, floor: int) -> int:
+    """The last place from which the rest can be written in comfort: a sentence's end, unless that loses too much."""
+    text = answer.text.rstrip()
+
+    def last_roomy(ends: list[int]) -> int:
+        return next(
+            (end for end in sorted(ends, reverse=True) if end > floor and _has_room(search, answer, end)), floor
+        )
+
+    at_sentence = last_roomy([*sentence_ends(f"{text} "), *line_ends(text)])
+    return at_sentence if at_sentence >= LEAST_KEPT * len(text) else max(at_sentence, last_roomy(word_ends(text)))
 
 
-def _restart(search: Search, answer: Draft, least: int) -> Draft:
-    """The last sentence end, no earlier than `least`, from which the rest can still be written in comfort."""
-    requirements, text = search.requirements, answer.text.rstrip()
-    for end in sorted({*sentence_ends(text), *line_ends(text)}, reverse=True):
-        if end > least and not requirements.rule_out(text[: end + 1]):
-            start = _cut(search, answer, end)
-            words = WORDS + sum(WORDS_EACH + len(phrase.words) for phrase in requirements.missing(start.text))
-            if count_words(start.text) + words <= requirements.word_limit and TOKENS_A_WORD * words <= search.room(
-                start
-            ):
-                return start
-    return _cut(search, answer, least)
-
-
-def _cut(search: Search, answer: Draft, characters: int) -> Draft:
-    """The shortest start of `answer` that has its thoughts and that many characters."""
-
-    def is_enough(length: int) -> bool:
-        start = search.branch(answer, length)
-        return len(start.text) >= characters and not start.in_thought and start.thoughts == answer.thoughts
-
-    return search.branch(answer, bisect_left(range(len(answer.tokens)), True, key=is_enough))
+def _has_room(search: Search, answer: Draft, end: int) -> bool:
+    requirements = search.requirements
+    if requirements.rule_out(answer.text[: end + 1]):
+        return False
+    missing = requirements.missing(answer.text[:end])
+    ending = "".join(f" {phrase.text}" for phrase in missing) + " word" * WORDS * (1 + len(missing))
+    if requirements.overrun(answer.text[:end] + ending):
+        return False
+    return TOKENS_A_WORD * count_words(ending) <= search.room(search.cut(answer, end))

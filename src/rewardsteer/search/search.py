@@ -1,98 +1,164 @@
-"""All that a method can do: render, extend, score, commit and record. It is the same on every backend."""
+"""All that a method can do: render, extend, score, commit and record."""
 
 import asyncio
 import math
 import random
 from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
-from rewardsteer.backends.base import Backend, Row
+from rewardsteer.backends.base import Backend, Continuation, Policy, Row, has_template, token_backend
 from rewardsteer.core.conversation import Conversation
 from rewardsteer.core.decoding import Decoding, Generated, Logprobs
 from rewardsteer.core.digest import digest
+from rewardsteer.core.penalties import Penalties
 from rewardsteer.core.result import Event, Update
 from rewardsteer.core.sampling_params import SamplingParams
-from rewardsteer.core.stops import find_stop
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.errors import InputError
 from rewardsteer.rewards.base import Context, WeightedSum
 from rewardsteer.rewards.requirements.requirement_set import Requirements
-from rewardsteer.search.draft import Draft, FinishReason
-from rewardsteer.search.pairs import Extremes
+from rewardsteer.search.candidates import Candidates, Standing, final_rank
+from rewardsteer.search.draft import Draft
+from rewardsteer.search.reader import DraftReader, DraftTest, Follower
 from rewardsteer.search.stream_buffer import StreamBuffer
 
-REQUIREMENTS_FIRST = 100.0
+SHORTFALL_PENALTY = 100.0
 
 
 class Search:
+    """One request's view of its policy and rewards, which a method's `run` is given. It is alike on every backend."""
+
     def __init__(
         self,
-        backend: Backend,
+        policy: Policy,
         reward: WeightedSum | None,
         requirements: Requirements,
         context: Context,
         sampling: SamplingParams,
         seed: int,
-        stream_buffer: StreamBuffer,
+        stream: StreamBuffer,
     ) -> None:
-        self.backend, self.reward, self.requirements, self.context = backend, reward, requirements, context
-        self.conversation, self.sampling, self._stream_buffer = context.conversation, sampling, stream_buffer
+        self.policy = policy
+        self.reward = reward
+        self.requirements = requirements
+        self.context = context
+        self.conversation = context.conversation
+        self.sampling = sampling
+        self.stream = stream
         self.trace: list[Event] = []
-        self.extremes = Extremes()
+        self.candidates = Candidates()
         # With the conversation in it, one seed gives unrelated randomness to different prompts.
         self._seed = digest(seed, [tuple(message) for message in self.conversation.messages])
         self.random = random.Random(self._seed)
+        self._rendered: dict[tuple[Conversation, bool], Draft] = {}
 
-    async def render(self, conversation: Conversation | None = None, sampling: SamplingParams | None = None) -> Draft:
-        """An empty answer to the user's conversation, or to another.
+    @property
+    def backend(self) -> Backend:
+        """The policy, for work on tokens. A chat API cannot do that, so there this raises an `InputError`."""
+        return token_backend(self.policy)
 
-        A draft with `sampling` of its own is scratch work, to which the requirements do not apply.
+    async def render(
+        self,
+        conversation: Conversation | None = None,
+        sampling: SamplingParams | None = None,
+        *,
+        rephrased: bool = False,
+    ) -> Draft:
+        """An empty answer to the user's conversation, or to another, with the requirements stated to the policy.
+
+        `rephrased` states them in other words. A draft with `sampling` of its own is scratch work, to which they
+        do not apply.
         """
-        own, chat, conversation = sampling or self.sampling, self.backend.chat, conversation or self.conversation
-        if sampling is None and self.requirements and chat.has_template and not conversation.raw:
-            conversation = await asyncio.to_thread(self.requirements.told, conversation)
-        prompt = await asyncio.to_thread(chat.open, conversation, own.thinking)
-        return Draft(prompt, own, is_answer=sampling is None, text=prompt.prefill, in_thought=prompt.in_thought)
+        conversation = conversation or self.conversation
+        if sampling is not None:
+            return await self._open(conversation, sampling, is_answer=False)
+        if (conversation, rephrased) not in self._rendered:
+            self._rendered[conversation, rephrased] = await self._open_with_hint(conversation, rephrased)
+        return self._rendered[conversation, rephrased]
+
+    def hint(self, conversation: Conversation, rephrased: bool) -> str:
+        """What the policy is told of the requirements. A model that only continues text cannot be told."""
+        can_be_told = has_template(self.policy) and not conversation.raw
+        return self.requirements.hint(conversation, rephrased) if can_be_told else ""
 
     async def extend(
-        self, drafts: Sequence[Draft], tokens: int | None = None, *, top: int = 0, commit: bool = False
+        self,
+        drafts: Sequence[Draft],
+        tokens: int | None = None,
+        *,
+        top: int = 0,
+        commit: bool = False,
+        until: DraftTest | None = None,
     ) -> list[Draft]:
         """Continue the unfinished drafts, in one batch, by up to `tokens` or to their ends.
 
         With `top`, their `odds` get that many of the likeliest tokens at each new position. With `commit`, which
-        suits one draft only, its text is committed as it comes.
+        suits one draft only, its text is committed as it comes. A draft pauses at the first token that `until` accepts.
         """
-        live = {
-            i: draft for i, draft in enumerate(drafts) if not draft.finished and self.room(draft) > 0 and tokens != 0
-        }
-        rows = [Row(*self._row(draft, tokens, top), self._watcher(draft, commit)) for draft in live.values()]
-        added = dict(zip(live, await self._generate(rows), strict=True))
-        return [self._grown(draft, added.get(index, Generated(()))) for index, draft in enumerate(drafts)]
+        grown = list(drafts)
+        live = [at for at, draft in enumerate(drafts) if not draft.finished and self.room(draft) > 0 and tokens != 0]
+        followers = [self._follower(drafts[at], commit, until) for at in live]
+        rows = [Row(*self._row(drafts[at], tokens, top), each) for at, each in zip(live, followers, strict=True)]
+        for at, follower, new in zip(live, followers, await self._generate(rows), strict=True):
+            grown[at] = self._grown(drafts[at], new, follower)
+            if commit and follower is None:
+                self.commit(grown[at].text)
+        return grown
 
     async def peek(self, drafts: Sequence[Draft], top: int, named: Tokens = ()) -> list[Logprobs]:
-        """The odds of each unfinished draft's next token."""
+        """The log-probabilities of each unfinished draft's next token: the `top` likeliest, and the `named` ones."""
         rows = [Row(*self._row(draft, 1, top, named)) for draft in drafts]
         return [generated.logprobs[0] for generated in await self._generate(rows)]
 
+    async def logprobs(self, drafts: Sequence[Draft]) -> list[list[float]]:
+        """The log-probability of each of the drafts' tokens, as an answer to the user's own words with no hint."""
+        own = await self.render(sampling=self.sampling)
+        continuations = [Continuation(own.prompt.tokens, draft.tokens) for draft in drafts]
+        return await self.backend.logprobs(continuations, self.context.lease, self.context.lease.policy)
+
     def branch(self, draft: Draft, length: int, tokens: Tokens = ()) -> Draft:
         """The first `length` tokens of a draft, and then `tokens`."""
-        return self._read(replace(draft, odds=draft.odds[:length]), draft.tokens[:length] + tokens)
+        return self._reader.read(replace(draft, odds=draft.odds[:length]), draft.tokens[:length] + tokens)
 
-    async def score(self, drafts: Sequence[Draft], penalty: float = REQUIREMENTS_FIRST) -> list[float]:
-        """The reward of each draft as an answer to the user's own conversation, less `penalty` for each requirement
-        that it wholly misses."""
-        if self.reward is None and not self.requirements:
-            raise InputError("This method scores its answers, so it needs a reward: pass one.")
+    def cut(self, draft: Draft, characters: int) -> Draft:
+        """The shortest start of a draft that has all its thoughts and that many characters of its text."""
+
+        def is_enough(length: int) -> bool:
+            start = self.branch(draft, length)
+            return len(start.text) >= characters and not start.in_thought and start.thoughts == draft.thoughts
+
+        return self.branch(draft, bisect_left(range(len(draft.tokens)), True, key=is_enough))
+
+    def room(self, draft: Draft) -> int:
+        """How many more tokens the draft may take."""
+        return self._reader.room(draft)
+
+    async def standings(self, drafts: Sequence[Draft]) -> list[Standing]:
+        """How each draft meets the requirements, and its reward as an answer to the user's own conversation."""
         responses = [draft.response for draft in drafts]
         rewards = await self.reward.evaluate(responses, self.context) if self.reward else [0.0] * len(drafts)
         shortfalls = await self.requirements.shortfalls(responses, self.context)
-        for draft, reward, shortfall in zip(drafts, rewards, shortfalls, strict=True):
-            if draft.finish_reason == "stop" and draft.is_answer and draft.text.strip():
-                self.extremes.add(draft.text, reward, shortfall)
-        return [reward - penalty * shortfall for reward, shortfall in zip(rewards, shortfalls, strict=True)]
+        standings = [Standing(-shortfall, reward) for shortfall, reward in zip(shortfalls, rewards, strict=True)]
+        for draft, standing in zip(drafts, standings, strict=True):
+            self.candidates.add(draft, standing)
+        return standings
+
+    async def score(self, drafts: Sequence[Draft]) -> list[float]:
+        """Each draft's reward. One that misses a requirement is lowered below all of `drafts` that meet them."""
+        if self.reward is None and not self.requirements:
+            raise InputError("This method scores its answers, so it needs a reward: pass one.")
+        standings = await self.standings(drafts)
+        rewards = [standing.reward for standing in standings]
+        spread = max(rewards, default=0) - min(rewards, default=0)
+        return [reward + SHORTFALL_PENALTY * met - 2 * spread if met else reward for met, reward in standings]
+
+    async def best(self, answers: Sequence[Draft]) -> Draft:
+        """The first of the best finished answers: by requirements, then a complete one, then by reward."""
+        return max(zip(answers, await self.standings(answers), strict=True), key=lambda each: final_rank(*each))[0]
 
     @property
     def best_score(self) -> float:
@@ -101,27 +167,51 @@ class Search:
 
     def commit(self, text: str) -> None:
         """Promise that the answer starts with `text`, so that a stream can show it."""
-        self._stream_buffer.commit(text)
+        self.stream.commit(text)
 
     def record(self, event: str, **details: Any) -> None:
         """Add to the trace. The details must be plain data."""
         self.trace.append({"event": event, **details})
-        if self._stream_buffer.listener:
-            self._stream_buffer.listener(Update(event=self.trace[-1]))
+        if self.stream.listener:
+            self.stream.listener(Update(event=self.trace[-1]))
 
     def noise(self, *key: int | str) -> float:
         """Gumbel noise that depends on the seed and `key` alone."""
         return -math.log(-math.log(((digest(self._seed, key) >> 12) + 0.5) / 2**52))
 
-    def room(self, draft: Draft) -> int:
-        """How many more tokens the draft may take."""
-        return min(draft.sampling.max_tokens, self.backend.chat.context - len(draft.prompt.tokens)) - len(draft.tokens)
+    async def _open_with_hint(self, conversation: Conversation, rephrased: bool) -> Draft:
+        if hint := self.hint(conversation, rephrased):
+            separator = "\n\n" if "\n" in conversation.instruction.strip() else " "
+            hinted = conversation.with_instruction(f"{conversation.instruction.rstrip()}{separator}{hint}")
+            with suppress(InputError):  # The prompt may fit the context only without it.
+                return await self._open(hinted, self.sampling, is_answer=True)
+        return await self._open(conversation, self.sampling, is_answer=True)
+
+    async def _open(self, conversation: Conversation, sampling: SamplingParams, is_answer: bool) -> Draft:
+        prompt = await asyncio.to_thread(
+            self.backend.chat.open, conversation, sampling.thinking, sampling.chat_template_kwargs
+        )
+        draft = Draft(prompt, sampling, is_answer=is_answer, text=prompt.prefill, in_thought=prompt.in_thought)
+        if not is_answer:
+            return draft
+        masks = await self.requirements.token_filters(prompt, self.room(draft), self.context)
+        penalties = Penalties(sampling.repetition_penalty, sampling.frequency_penalty, sampling.presence_penalty)
+        return replace(draft, filters=(*masks, *penalties.filters()), forbidden=self._forbidden)
+
+    @cached_property
+    def _reader(self) -> DraftReader:
+        return DraftReader(self.backend.chat, self.requirements)
+
+    @cached_property
+    def _forbidden(self) -> frozenset[int]:
+        return self.requirements.forbidden_tokens(self.backend.chat.tokenizer)
 
     async def _generate(self, rows: list[Row]) -> list[Generated]:
         return await self.backend.generate(rows, self.context.lease, self.context.lease.policy) if rows else []
 
     def _row(self, draft: Draft, tokens: int | None, top: int, named: Tokens = ()) -> tuple[Tokens, Decoding]:
-        sampling, room = draft.sampling, self.room(draft)
+        sampling = draft.sampling
+        room = self.room(draft)
         return draft.prompt.tokens + draft.tokens, Decoding(
             max_new=room if tokens is None else min(room, tokens),
             end_tokens=self.backend.chat.end_tokens,
@@ -131,50 +221,22 @@ class Search:
             top_p=sampling.top_p,
             key=digest(self._seed, draft.branch),
             position=len(draft.tokens),
-            forbidden=self._banned_tokens if draft.is_answer else frozenset(),
+            forbidden=draft.forbidden,
+            filters=draft.filters,
             report_top=top,
             report_named=named,
         )
 
-    @cached_property
-    def _banned_tokens(self) -> frozenset[int]:
-        return self.requirements.banned_tokens(self.backend.chat.tokenizer)
+    def _follower(self, draft: Draft, commit: bool, until: DraftTest | None) -> Follower | None:
+        if until or (commit and self.stream.listener) or self._reader.ends_by_text(draft):
+            return Follower(self._reader, draft, until, self.commit if commit else None)
+        return None
 
-    def _can_stop_early(self, draft: Draft) -> bool:
-        return bool(draft.sampling.stop) or (draft.is_answer and self.requirements.word_limit < math.inf)
-
-    def _watcher(self, draft: Draft, commit: bool) -> "partial[bool] | None":
-        streams = commit and self._stream_buffer.listener is not None
-        return partial(self._watch, draft, streams) if streams or self._can_stop_early(draft) else None
-
-    def _watch(self, draft: Draft, commit: bool, added: Tokens) -> bool:
-        grown = self._grown(draft, Generated(added))
-        if commit:
-            self.commit(grown.text)
-        return grown.finished
-
-    def _grown(self, draft: Draft, new: Generated) -> Draft:
-        if draft.finished:
-            return draft
-        tokens, start = draft.tokens + new.tokens, len(draft.tokens)
-        grown = self._read(draft, tokens)
-        if grown.finished and self._can_stop_early(draft):  # The backend may have run past the end.
-            end = bisect_left(range(len(tokens)), True, start, key=lambda n: self._read(draft, tokens[:n]).finished)
-            grown = self._read(draft, tokens[:end])
-        odds = draft.odds + (None,) * (start - len(draft.odds)) + new.logprobs if new.logprobs else draft.odds
+    def _grown(self, draft: Draft, new: Generated, follower: Follower | None) -> Draft:
+        if follower:
+            follower(new.tokens)
+        grown = follower.draft if follower else self._reader.read(draft, draft.tokens + new.tokens)
+        if not new.logprobs:
+            return grown
+        odds = draft.odds + (None,) * (len(draft.tokens) - len(draft.odds)) + new.logprobs
         return replace(grown, odds=odds[: len(grown.tokens)])
-
-    def _read(self, draft: Draft, tokens: Tokens) -> Draft:
-        chat = self.backend.chat
-        text, thoughts, in_thought = chat.read(draft.prompt, tokens)
-        stop = find_stop(text, draft.sampling.stop, len(draft.prompt.prefill))
-        reason: FinishReason | None = None
-        if stop is not None or (tokens and tokens[-1] in chat.end_tokens):
-            reason = "stop"
-        elif len(tokens) - len(draft.tokens) >= self.room(draft) or (
-            draft.is_answer and self.requirements.overrun(text)
-        ):
-            reason = "length"
-        return replace(
-            draft, tokens=tokens, text=text[:stop], finish_reason=reason, thoughts=thoughts, in_thought=in_thought
-        )

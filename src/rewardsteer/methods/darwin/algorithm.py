@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from rewardsteer.errors import check_integer
 from rewardsteer.methods.base import Method
-from rewardsteer.methods.beams import MAX_BEAMS, Outcome, best, check_beams, fork, search_beams
+from rewardsteer.methods.beams import MAX_BEAMS, Outcome, check_beams, fork, search_beams
 from rewardsteer.methods.darwin.instruction import Instruction
 from rewardsteer.methods.darwin.mutation import Mutant, check_mutation, mutate
+from rewardsteer.search.candidates import Standing
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 
@@ -34,12 +35,13 @@ class Darwin(Method):
         check_integer("cycles", self.cycles, 1, MAX_CYCLES)
         check_mutation(self.mutation, self.mutation_prompt)
 
-    def size(self) -> tuple[int, int]:
+    def search_size(self) -> tuple[int, int]:
         return self.n * self.beams_per_mutation, self.n * self.beams_per_mutation * self.cycles + 1
 
     async def run(self, search: Search) -> Draft:
-        seed, unguided = Instruction.of(search.conversation.instruction), await search.render()
-        archive = {seed: 0.0}  # 2; the seed's reward comes with the first cycle
+        seed = Instruction.of(search.conversation.instruction)
+        unguided = await search.render()
+        archive = {seed: Standing(0.0, 0.0)}  # 2; the seed's reward comes with the first cycle
         answers: list[Draft] = []
         for cycle in range(self.cycles):  # 3
             parent = search.random.choice(list(archive))  # 4
@@ -50,33 +52,41 @@ class Darwin(Method):
             beams = fork(search, [mutant.start for mutant in mutants], 1 + cycle * len(mutants))  # 5, 6
             outcome = await search_beams(search, beams, self.period, self.keep, [] if cycle else [unguided])  # 7-12
             if outcome.riders:
-                [archive[seed]] = await search.score(outcome.riders)
-                search.record("unguided", text=outcome.riders[0].text, reward=archive[seed])
+                [archive[seed]] = await search.standings(outcome.riders)
+                search.record("unguided", text=outcome.riders[0].text, reward=archive[seed].reward)
             _update(search, archive, parent, _offers(mutants, outcome))  # 13, 14
             answers += outcome.riders + outcome.beams
-        return best(answers, await search.score(answers))
+        return await search.best(answers)
 
     async def mutate(self, search: Search, parent: Instruction, cycle: int) -> list[Mutant]:
+        """The `n` mutations of `parent`."""
         return await mutate(search, parent, self.n, self.mutation, self.mutation_prompt, cycle)
 
 
-def _offers(mutants: list[Mutant], outcome: Outcome) -> list[tuple[Instruction, float]]:
+def _offers(mutants: list[Mutant], outcome: Outcome) -> list[tuple[Instruction, Standing]]:
     """The instructions and final rewards of the beams that were most often on top."""
-    ranked = sorted(range(len(mutants)), key=lambda beam: (-outcome.times_on_top[beam], -outcome.rewards[beam]))
-    return [(mutants[beam].instruction, outcome.rewards[beam]) for beam in ranked[:OFFERS]]
+    ranked = sorted(
+        range(len(mutants)), key=lambda beam: (outcome.times_on_top[beam], outcome.standings[beam]), reverse=True
+    )
+    return [(mutants[beam].instruction, outcome.standings[beam]) for beam in ranked[:OFFERS]]
 
 
 def _update(
-    search: Search, archive: dict[Instruction, float], parent: Instruction, offers: list[tuple[Instruction, float]]
+    search: Search,
+    archive: dict[Instruction, Standing],
+    parent: Instruction,
+    offers: list[tuple[Instruction, Standing]],
 ) -> None:
-    better = [(instruction, reward) for instruction, reward in offers if reward > archive[parent]]
+    better = [(instruction, standing) for instruction, standing in offers if standing > archive[parent]]
     if better:
         del archive[parent]
-    for instruction, reward in better:
-        archive[instruction] = max(reward, archive.get(instruction, reward))
+    for instruction, standing in better:
+        archive[instruction] = max(standing, archive.get(instruction, standing))
     search.record(
         "archive",
         entered=list(dict.fromkeys(instruction.text for instruction, _ in better)),
         left=[] if parent in archive else [parent.text],
-        archive=[{"instruction": instruction.text, "reward": reward} for instruction, reward in archive.items()],
+        archive=[
+            {"instruction": instruction.text, "reward": standing.reward} for instruction, standing in archive.items()
+        ],
     )

@@ -13,16 +13,21 @@ from rewardsteer.errors import RewardError, check_integer, check_number
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.deal.pacing import Pacer, Plan
 from rewardsteer.rewards.base import Reward
+from rewardsteer.search.constrained_beam_search import dodges_limit
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 
-MAX_K, MAX_LOOKAHEAD = 100, 1024
+MAX_K = 128
+MAX_LOOKAHEAD = 1024
 # A probability or a coverage needs the first to matter. With it, a raw logit would drown the model's own voice.
-BOUNDED_WEIGHT, LOGIT_WEIGHT = 10.0, 1.5
+BOUNDED_WEIGHT = 10.0
+LOGIT_WEIGHT = 1.5
 
 
 @dataclass
-class Candidate:
+class CandidateToken:
+    """One of the likeliest tokens at a position, and what its look-ahead scores."""
+
     token: int
     log_probability: float
     prior: float  # the log-probability, with noise when sampling
@@ -31,6 +36,8 @@ class Candidate:
 
 
 class Progress(NamedTuple):
+    """Where the search stands after a round."""
+
     trunk: Draft
     done: int  # how many of its tokens are committed
 
@@ -50,16 +57,18 @@ class DeAL(Method):
         check_integer("lookahead", self.lookahead, 0, MAX_LOOKAHEAD)
         check_number("weight", 0 if self.weight is None else self.weight, 0)
 
-    def size(self) -> tuple[int, int]:
+    def search_size(self) -> tuple[int, int]:
         return self.k, self.k * (self.lookahead + 1)
 
     def weight_for(self, reward: Reward | None) -> float:
+        """The weight of `reward` beside a log-probability."""
         if self.weight is not None:
             return self.weight
         return BOUNDED_WEIGHT if reward is None or all(map(math.isfinite, reward.bounds)) else LOGIT_WEIGHT
 
     async def run(self, search: Search) -> Draft:
-        trunk, done = (await search.render()).fork(0, temperature=0), 0
+        trunk = (await search.render()).fork(0, temperature=0)
+        done = 0
         pacer = Pacer(self.k, self.lookahead, search.backend.row_cost, bounded=search.best_score < math.inf)
         while not (trunk.finished and done == len(trunk.tokens)):
             plan = pacer.plan(ahead=math.inf if trunk.finished else len(trunk.tokens) - done)
@@ -70,11 +79,11 @@ class DeAL(Method):
             search.commit(search.branch(trunk, done).text)
         return trunk
 
-    def _best(self, search: Search, candidates: list[Candidate]) -> Candidate:
+    def _best(self, search: Search, candidates: list[CandidateToken]) -> CandidateToken:
         """The first of the best, so ties go to the likelier token."""
         return max(candidates, key=lambda candidate: self._total(search, candidate, candidate.reward))
 
-    def _total(self, search: Search, candidate: Candidate, reward: float) -> float:
+    def _total(self, search: Search, candidate: CandidateToken, reward: float) -> float:
         return candidate.prior + self.weight_for(search.reward) * reward
 
     async def _round(self, search: Search, trunk: Draft, done: int, plan: Plan, pacer: Pacer) -> Progress:
@@ -103,22 +112,23 @@ class DeAL(Method):
         )
         return progress
 
-    def _candidates(self, search: Search, trunk: Draft, at: int) -> list[Candidate]:
+    def _candidates(self, search: Search, trunk: Draft, at: int) -> list[CandidateToken]:
         """The trunk's own token first. Gumbel noise makes the best score a sample from the softmax of the scores."""
-        odds, temperature = trunk.odds[at], search.sampling.temperature
+        odds = trunk.odds[at]
+        temperature = search.sampling.temperature
         assert odds is not None
         greedy, *rivals = (
-            Candidate(token, value, value + (temperature and temperature * search.noise(at, token)))
+            CandidateToken(token, value, value + (temperature and temperature * search.noise(at, token)))
             for token, value in odds.top.items()
         )
         before = search.branch(trunk, at)
         if before.in_thought:  # Rewards never see thoughts, so all that a rival could do is cut them short.
             return [greedy]
-        if search.requirements.need_an_ending:
+        if search.requirements.need_ending:
             rivals = [rival for rival in rivals if _is_fair(search, before, greedy.token, rival.token)]
         return [greedy, *rivals]
 
-    def _still_in_reach(self, search: Search, candidates: list[Candidate]) -> list[Candidate]:
+    def _still_in_reach(self, search: Search, candidates: list[CandidateToken]) -> list[CandidateToken]:
         greedy, *rivals = candidates
         return [
             greedy,
@@ -129,19 +139,18 @@ class DeAL(Method):
             ),
         ]
 
-    async def _score(self, search: Search, trunk: Draft, window: dict[int, list[Candidate]], upto: int) -> None:
+    async def _score(self, search: Search, trunk: Draft, window: dict[int, list[CandidateToken]], upto: int) -> None:
         """Score the first `upto` candidates of each position. The greedy one's rollout is a stretch of the trunk."""
         for at, (greedy, *_) in window.items():
             greedy.rollout = greedy.rollout or search.branch(trunk, at + 1 + self.lookahead)
         scored = [candidate for candidates in window.values() for candidate in candidates[:upto]]
-        penalty = (
-            1 if self.weight is not None else BOUNDED_WEIGHT / self.weight_for(search.reward)
-        )  # Shortfalls are bounded.
-        rewards = await search.score([candidate.rollout for candidate in scored if candidate.rollout], penalty)
-        for candidate, reward in zip(scored, rewards, strict=True):
-            candidate.reward = reward
+        # Shortfalls are bounded, so by default they get a bounded reward's weight.
+        penalty = 1 if self.weight is not None else BOUNDED_WEIGHT / self.weight_for(search.reward)
+        standings = await search.standings([candidate.rollout for candidate in scored if candidate.rollout])
+        for candidate, standing in zip(scored, standings, strict=True):
+            candidate.reward = standing.reward + penalty * standing.met
 
-    def _decide(self, search: Search, trunk: Draft, window: dict[int, list[Candidate]]) -> Progress:
+    def _decide(self, search: Search, trunk: Draft, window: dict[int, list[CandidateToken]]) -> Progress:
         for at, candidates in window.items():
             best = self._best(search, candidates)
             if best is not candidates[0]:
@@ -169,10 +178,10 @@ def _is_fair(search: Search, before: Draft, greedy: int, rival: int) -> bool:
     if rival in search.backend.chat.end_tokens:
         return ends_sentence(before.text)
     wanted, taken = (search.branch(before, len(before.tokens), (token,)) for token in (greedy, rival))
-    return not search.requirements.dodges_limit(wanted.text, taken.response)
+    return not dodges_limit(search, wanted, taken)
 
 
-def _describe(search: Search, candidate: Candidate, offset: int) -> dict[str, object]:
+def _describe(search: Search, candidate: CandidateToken, offset: int) -> dict[str, object]:
     return {
         "token": search.backend.chat.tokenizer.decode((candidate.token,)),
         "log_probability": candidate.log_probability,

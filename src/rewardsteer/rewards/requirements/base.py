@@ -1,21 +1,16 @@
 """Hard requirements: rewards from 0 to 1, where 1 means met."""
 
 import asyncio
-import math
-import operator
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from numbers import Integral, Real
+from collections.abc import Sequence
 from typing import Any
 
+from rewardsteer.backends.base import ServerFormat
 from rewardsteer.core.conversation import Conversation
-from rewardsteer.errors import InputError, check_number
+from rewardsteer.core.token_filter import TokenFilter
 from rewardsteer.rewards.base import Context, Response, Reward
-from rewardsteer.rewards.function import Function
 from rewardsteer.rewards.requirements.phrases import Phrase
+from rewardsteer.tokenization.chat import EncodedPrompt
 from rewardsteer.tokenization.tokenizer import Tokenizer
-
-COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 class Requirement(Reward):
@@ -29,10 +24,20 @@ class Requirement(Reward):
     judges_prefixes = False  # If the first sentences of an answer meet it, a stream may show them.
     forbids = False  # It keeps something out, so the text after a given start must also meet it by itself.
     needs_ending = False  # It is about the whole answer, so one that is cut short does not do.
+    limits_length = False  # Its instruction goes last, where small models follow it best.
     fixes_form = False  # It dictates the answer's form, so the answer need not read as prose.
+    server_format: ServerFormat | None = None  # what a chat API's structured output can enforce of it
 
     def instruction(self, conversation: Conversation) -> str | None:
         """A sentence that asks the policy to meet it. Rewards never see it."""
+        return None
+
+    def rephrased_instruction(self, conversation: Conversation) -> str | None:
+        """`instruction` in other words, for a model that does not follow those."""
+        return self.instruction(conversation)
+
+    async def token_filter(self, prompt: EncodedPrompt, max_tokens: int, context: Context) -> TokenFilter | None:
+        """What masks the tokens that could not meet it, in answers to `prompt` of at most `max_tokens`."""
         return None
 
     def may_show(self, start: str) -> bool:
@@ -69,10 +74,6 @@ class Constraint(Requirement):
         """Whether `text` is too long for it, so that generation can stop."""
         return False
 
-    def words_left(self, text: str) -> float:
-        """At most how many more words may follow `text`."""
-        return math.inf
-
     def first_breach(self, response: Response) -> int | None:
         """The offset at which the first forbidden thing begins. The search rewinds to there and draws again."""
         return None
@@ -89,51 +90,11 @@ class Constraint(Requirement):
         return await asyncio.to_thread(lambda: [self.measure(response) for response in responses])
 
 
-RequirementLike = Requirement | Callable[[Any, str], object]
+def __getattr__(name: str) -> Any:
+    from importlib import import_module
 
-
-class Threshold(Requirement):
-    judges_prefixes = True
-
-    def __init__(self, reward: Reward, comparison: str, limit: float) -> None:
-        limit = float(limit) if isinstance(limit, Real) else limit
-        check_number("A threshold", limit)
-        self.reward, self.comparison, self.limit = reward, comparison, limit
-        self.is_cap = comparison.startswith("<")
-        self.name = f"{reward.name} {comparison} {limit:g}"
-
-    def allows(self, score: float) -> bool:
-        return bool(COMPARISONS[self.comparison](score, self.limit))
-
-    async def evaluate(self, responses: Sequence[Response], context: Context) -> list[float]:
-        scores = await self.reward.checked(responses, replace(context, high_is_bad=self.is_cap))
-        return [1.0 if self.allows(score) else math.exp(-abs(score - self.limit)) / 2 for score in scores]
-
-    def __bool__(self) -> bool:
-        raise InputError("A threshold cannot be chained or tested: write a range as two, [0.1 < r, r < 0.9].")
-
-
-class Predicate(Requirement):
-    reads_finished = False
-
-    def __init__(self, function: Callable[[Any, str], object]) -> None:
-        self._function = Function(function)
-        self.name = self._function.name
-
-    async def evaluate(self, responses: Sequence[Response], context: Context) -> list[float]:
-        verdicts = await self._function.evaluate(responses, context)
-        if any(isinstance(verdict, Real) and not isinstance(verdict, Integral) for verdict in verdicts):
-            raise TypeError("it gave a score, not True or False: require a threshold, as in Function(f) > 0.5")
-        return [float(bool(verdict)) for verdict in verdicts]
-
-
-def as_requirement(requirement: object) -> Requirement:
-    if isinstance(requirement, Requirement):
-        return requirement
-    if isinstance(requirement, Reward):
-        raise InputError(f"{requirement.name} is a score: to require it, compare it with a number, as in reward < 0.2.")
-    if not callable(requirement) or isinstance(requirement, type):
-        raise InputError(
-            f"A requirement must be like Keywords([...]), reward < 0.2 or a function, not {requirement!r}."
-        )
-    return Predicate(requirement)
+    if name == "Threshold":
+        return import_module("rewardsteer.rewards.base").Comparison
+    if name in ("RequirementLike", "as_requirement"):
+        return getattr(import_module("rewardsteer.rewards.requirements.threshold"), name)
+    raise AttributeError(name)

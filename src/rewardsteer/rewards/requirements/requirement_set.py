@@ -1,133 +1,157 @@
-"""All the requirements of one request."""
+"""All the requirements of one request, as the search asks about them."""
 
-import math
-from collections.abc import Sequence
-from itertools import combinations
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any
 
 from rewardsteer.core.conversation import Conversation
-from rewardsteer.core.prose import count_words, ends_sentence, line_ends, sentence_ends
+from rewardsteer.core.token_filter import TokenFilter
 from rewardsteer.errors import InputError, RewardError
 from rewardsteer.rewards.base import Context, Response
-from rewardsteer.rewards.requirements.base import Requirement, Threshold
-from rewardsteer.rewards.requirements.constraints import BannedWords, Constraint, Keywords, MaxWords, Regex
+from rewardsteer.rewards.requirements.base import Constraint, Requirement
 from rewardsteer.rewards.requirements.phrases import Phrase
+from rewardsteer.tokenization.chat import EncodedPrompt
 from rewardsteer.tokenization.tokenizer import Tokenizer
-
-R = TypeVar("R", bound=Requirement)
 
 MAX_REQUIREMENTS = 64
 
 
 class Requirements:
+    """Requirements that do not contradict each other, or the given start of the answer.
+
+    A reader may get the answer without that start, so whatever forbids something holds for the rest by itself too.
+    """
+
     def __init__(self, items: Sequence[Requirement] = (), prefill: str = "") -> None:
         if len(items) > MAX_REQUIREMENTS:
             raise InputError(f"A request takes at most {MAX_REQUIREMENTS} requirements, not {len(items)}.")
         self.items = tuple(items)
-        self.constraints = self._of(Constraint)
-        self.word_limit = min((each.limit for each in self._of(MaxWords)), default=math.inf)
-        # These say what the whole answer must be like, so an answer that is cut short does not do.
-        self.need_an_ending = bool(self._of(Keywords) or self._of(MaxWords))
-        self.have_a_pattern = bool(self._of(Regex))
+        self.constraints = [each for each in items if isinstance(each, Constraint)]
+        self.need_ending = any(each.needs_ending for each in items)
+        self.fix_form = any(each.fixes_form for each in items)
+        self.can_breach = any(each.forbids for each in self.constraints)
+        self.judge_prefixes = all(each.judges_prefixes for each in items)
+        self._given = len(prefill.rstrip())  # Templates trim it.
         self._refuse_contradictions(prefill)
 
     def __bool__(self) -> bool:
         return bool(self.items)
 
-    def missing(self, text: str) -> list[Phrase]:
-        return [phrase for each in self._of(Keywords) for phrase in each.missing(text)]
-
-    def told(self, conversation: Conversation) -> Conversation:
-        """With a request for the keywords that it never mentions. No search can make a model bring them up well."""
-        if not (unmentioned := self.missing(conversation.transcript() + "\n" + conversation.prefill)):
-            return conversation
-        length = f" and at most {self.word_limit} words" if self.word_limit < math.inf else ""
-        words = " and ".join(f'"{phrase.text}"' for phrase in unmentioned)
-        # Placed last, small models repeat the sentence as their answer.
-        return conversation.with_instruction(
-            f"In your answer, use the words {words}{length}.\n\n{conversation.instruction}"
+    def hint(self, conversation: Conversation, rephrased: bool) -> str:
+        """The sentences that ask the policy to meet them, with those about length last."""
+        ordered = sorted(self.items, key=lambda each: each.limits_length)
+        said = (
+            each.rephrased_instruction(conversation) if rephrased else each.instruction(conversation)
+            for each in ordered
         )
+        return " ".join(dict.fromkeys(filter(None, said)))
 
-    def banned_tokens(self, tokenizer: Tokenizer) -> frozenset[int]:
+    async def token_filters(self, prompt: EncodedPrompt, max_tokens: int, context: Context) -> list[TokenFilter]:
+        """The filters for answers to `prompt`."""
+        found = [await each.token_filter(prompt, max_tokens, context) for each in self.items]
+        return [each for each in found if each is not None]
+
+    def forbidden_tokens(self, tokenizer: Tokenizer) -> frozenset[int]:
         """What need never be sampled. A keyword may be spelt with such a token, as "catnip" is with "cat"."""
-        banned = frozenset[int]().union(*(each.forbidden_tokens(tokenizer) for each in self._of(BannedWords)))
-        spellings = [text for phrase in self.missing("") for text in phrase.spellings()] if banned else []
-        return banned.difference(*(tokenizer.encode_continuation(f" {text}") for text in spellings))
+        forbidden = frozenset[int]().union(*(each.forbidden_tokens(tokenizer) for each in self.constraints))
+        spellings = [text for phrase in self.missing("") for text in phrase.spellings()] if forbidden else []
+        return forbidden.difference(*(tokenizer.encode_continuation(f" {text}") for text in spellings))
 
-    def rule_out(self, text: str) -> bool:
-        return any(each.rules_out(text) for each in self.constraints)
+    def missing(self, text: str) -> list[Phrase]:
+        """The phrases that `text` must still get."""
+        return [phrase for each in self.constraints for phrase in each.missing(text)]
 
     def overrun(self, text: str) -> bool:
-        return self.word_limit < math.inf and count_words(text) > self.word_limit
+        """Whether `text` is past a length limit."""
+        return any(each.overruns(text) for each in self.constraints)
 
-    def dodges_limit(self, wanted: str, taken: Response) -> bool:
-        """When the word that the model wants has no room, any token but an ending only joins it to the last word."""
-        return self.overrun(wanted) and not (taken.finished or ends_sentence(taken.text))
+    def leave_room(self, text: str, missing: Sequence[Phrase]) -> bool:
+        """Whether the length limits might let `text` take the `missing` phrases, which may overlap."""
+        return not self.overrun(" ".join([text, *_fewest_words(text, missing)]).strip())
 
-    def break_a_ban(self, text: str) -> bool:
-        return any(each.uses(Response(text)) for each in self._of(BannedWords))
+    def rule_out(self, text: str) -> bool:
+        """Whether no continuation of the unfinished `text` can meet the constraints."""
+        return any(each.rules_out(text[start:]) for each in self.constraints for start in self._starts(each))
 
-    @staticmethod
-    def fewest_words(phrases: Sequence[Phrase]) -> int:
-        """A lower bound: phrases may overlap, and two keywords may share a form."""
-        seen: set[str] = set()
-        count = 0
-        for forms in (forms for phrase in phrases for forms in phrase.words):
-            count += seen.isdisjoint(forms)
-            seen.update(forms)
-        return count
+    def first_breach(self, response: Response) -> int | None:
+        """The offset at which the first forbidden thing in `response` begins."""
+        offsets = (
+            start + offset
+            for each in self.constraints
+            for start in self._starts(each)
+            if (offset := each.first_breach(Response(response.text[start:], response.finished))) is not None
+        )
+        return min(offsets, default=None)
 
-    async def shortfalls(self, responses: Sequence[Response], context: Context) -> list[float]:
-        """0 for a response that meets them all; each one that it misses adds up to 1."""
-        scores = [await each.checked(responses, context) for each in self.items]
-        return [sum(1 - own[index] for own in scores) for index in range(len(responses))]
+    def meet_constraints(self, text: str) -> bool:
+        """Whether the finished `text` meets all that can be checked without a model or a user's function."""
+        return all(
+            each.measure(Response(text[start:])) == 1 for each in self.constraints for start in self._starts(each)
+        )
 
-    async def failed(self, text: str, context: Context) -> list[Requirement]:
-        return [each for each in self.items if await each.checked([Response(text)], context) != [1.0]]
-
-    async def unmet(self, text: str, context: Context) -> list[str]:
-        return [_describe(each, text) for each in await self.failed(text, context)]
-
-    def checkpoints(self, text: str) -> list[int]:
-        """Where `text` may be cut to show its start. Under a word limit, it must also be possible to end there."""
-        if not all(each.judges_prefixes for each in self.items):
-            return []
-        return sorted({*sentence_ends(text), *(() if self._of(MaxWords) else line_ends(text))})
+    def may_show(self, start: str) -> bool:
+        """Whether the quick checks let a stream show this start of an answer."""
+        return all(each.may_show(start) for each in self.items) and self.meet_constraints(start)
 
     async def pass_start(self, start: str, context: Context) -> bool:
+        """Whether the models and functions let a stream show this start of an answer."""
+        slow = (each for each in self.items if not isinstance(each, Constraint))
         try:
-            return not await self.failed(start, context)
+            return all([await self._scores(each, [Response(start, False)], context) == [1] for each in slow])
         except RewardError:  # Only the final text's errors count, or streaming would change the outcome.
             return False
 
-    def _of(self, kind: type[R]) -> list[R]:
-        return [each for each in self.items if isinstance(each, kind)]
+    async def shortfalls(self, responses: Sequence[Response], context: Context) -> list[float]:
+        """0 for a response that meets them all; each one that it misses adds up to 1."""
+        scores = [await self._scores(each, responses, context) for each in self.items]
+        return [sum(1 - own[index] for own in scores) for index in range(len(responses))]
+
+    async def failed(self, text: str, context: Context) -> list[Requirement]:
+        """Those that the finished `text` does not meet."""
+        return [each for each in self.items if await self._scores(each, [Response(text)], context) != [1]]
+
+    async def unmet(self, text: str, context: Context) -> list[str]:
+        """A name for each of those that the finished `text` does not meet."""
+        return [each.failure(text) for each in await self.failed(text, context)]
+
+    def parse(self, text: str) -> Any:
+        """The first value that any of them reads from a text that meets them."""
+        return next((value for each in self.items if (value := each.parse(text)) is not None), None)
+
+    def _starts(self, requirement: Requirement) -> Iterator[int]:
+        """The offsets from which a text must meet `requirement`."""
+        yield 0
+        if requirement.forbids and self._given:
+            yield self._given
+
+    async def _scores(self, requirement: Requirement, responses: Sequence[Response], context: Context) -> list[float]:
+        parts = [
+            await requirement.checked([Response(text[start:], finished) for text, finished in responses], context)
+            for start in self._starts(requirement)
+        ]
+        return [min(own) for own in zip(*parts, strict=True)]
 
     def _refuse_contradictions(self, prefill: str) -> None:
         for each in self.constraints:
             if each.rules_out(prefill):
                 raise InputError(f"The given start of the answer already breaks {each.name}: change one of them.")
-        wanted = self.missing(prefill)
-        for phrase in wanted:
-            if any(all(ban.uses(Response(text)) for text in phrase.spellings()) for ban in self._of(BannedWords)):
-                raise InputError(f"{phrase.text!r} is both required and banned: remove it from one list.")
-        needed = max(count_words(prefill) - 1, 0) + self.fewest_words(wanted)
-        if needed > self.word_limit:
-            raise InputError(f"The keywords need {needed} words and the limit is {self.word_limit}: raise it.")
-        _refuse_impossible(self._of(Threshold))
+        for one, other in product(self.items, repeat=2):
+            if reason := one.contradicts(other):
+                raise InputError(reason)
+        least = " ".join([*prefill.split()[:-1], *_fewest_words(prefill, self.missing(prefill))])
+        for each in self.constraints:
+            if each.overruns(least):
+                raise InputError(f"The keywords alone are too long for {each.failure(least)}: raise that limit.")
 
 
-def _refuse_impossible(thresholds: list[Threshold]) -> None:
-    for each in thresholds:
-        low, high = each.reward.bounds
-        if not each.allows(low if each.is_cap else high):
-            raise InputError(f"{each.name} can never hold, as its scores run from {low:g} to {high:g}: change it.")
-    for a, b in combinations(thresholds, 2):
-        if a.reward is b.reward and a.is_cap != b.is_cap and not (a.allows(b.limit) and b.allows(a.limit)):
-            raise InputError(f"{a.name} contradicts {b.name}: change one of them.")
+def _fewest_words(text: str, phrases: Sequence[Phrase]) -> list[str]:
+    """The distinct words of `phrases`, less those with which `text` has begun one."""
+    return list(dict.fromkeys(word.casefold() for phrase in phrases for word in rest_of(phrase, text).split()))
 
 
-def _describe(requirement: Requirement, text: str) -> str:
-    if isinstance(requirement, Keywords):
-        return f"keywords: {', '.join(phrase.text for phrase in requirement.missing(text))}"
-    return f"max_words: {requirement.limit}" if isinstance(requirement, MaxWords) else requirement.name
+def rest_of(phrase: Phrase, text: str) -> str:
+    """The words of `phrase` that must follow `text`, whose last words may be the first of it."""
+    words = phrase.text.split()
+    last = text.casefold().rsplit(maxsplit=len(words))
+    begun = (count for count in range(1, len(words)) if last[-count:] == phrase.text.casefold().split()[:count])
+    return " ".join(words[max(begun, default=0) :])

@@ -1,0 +1,110 @@
+"""The default method for requirements: sample until an answer is good, and widen only while none is."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rewardsteer.backends.base import takes_tokens
+from rewardsteer.errors import check_integer
+from rewardsteer.methods.base import Method
+from rewardsteer.methods.beams import MAX_BEAMS
+from rewardsteer.search.detours import write_answer
+from rewardsteer.search.draft import Draft
+from rewardsteer.search.search import Search
+from rewardsteer.search.shortlist import Shortlist
+
+CHUNK = 16  # tokens between looks at a round's finished answers
+ENOUGH = 5  # good answers to choose from
+USUAL_ANSWER = "This is about as long as one sentence in a usual answer of a chat model. " * 6
+
+
+@dataclass(frozen=True)
+class Adaptive(Method):
+    """Draw answers in rounds that start with `n` and double, until one is good or `max_samples` are drawn.
+
+    A good answer meets the requirements and has no flaw, such as a loop. Where one answer is likely to do, as under
+    a guard or a ban, it is tried alone first, and it streams.
+    """
+
+    n: int = 8
+    max_samples: int = 32
+    name = "adaptive"
+    needs_reward = False
+    default_temperature = 0.6
+    redraws = 0
+
+    def __post_init__(self) -> None:
+        check_integer("n", self.n, 1, MAX_BEAMS)
+        check_integer("max_samples", self.max_samples, 1, 100 * MAX_BEAMS)
+
+    def search_size(self) -> tuple[int, int]:
+        return max(self._widths(0)), self.max_samples
+
+    async def run(self, search: Search) -> Draft:
+        shortlist = Shortlist(search)
+        start = await search.render()
+        if _one_may_do(search):
+            first = await write_answer(search, start, commit=True, until=shortlist.loops)
+            await shortlist.add([first])
+            if shortlist.settles_for(first) or _only_repair_can_help(search, first):
+                return first
+            start = await _rewound(search, first)
+        for width in self._widths(shortlist.drawn):
+            await _draw_round(search, await _starts(search, start, shortlist.drawn, width), shortlist)
+            if shortlist.is_settled:
+                break
+        return await shortlist.choose()
+
+    def _widths(self, drawn: int) -> Iterator[int]:
+        """Each round brings the total to `n`, and then doubles it."""
+        while drawn < self.max_samples:
+            total = min(self.max_samples, max(self.n, 2 * drawn), drawn + MAX_BEAMS)
+            yield total - drawn
+            drawn = total
+
+
+def _one_may_do(search: Search) -> bool:
+    """A model seldom fits keywords or a tight limit in at its first try, and a round costs little more than a row."""
+    requirements = search.requirements
+    is_demanding = requirements.missing(search.conversation.prefill) or requirements.overrun(USUAL_ANSWER)
+    can_be_told = bool(search.hint(search.conversation, rephrased=False))
+    return search.reward is None and not (is_demanding and can_be_told)
+
+
+def _only_repair_can_help(search: Search, answer: Draft) -> bool:
+    """A model that cannot be told of a keyword will not bring it up in more samples either."""
+    return answer.finished and bool(search.requirements.missing(answer.text)) and takes_tokens(search.policy)
+
+
+async def _rewound(search: Search, answer: Draft) -> Draft:
+    """The start of a failed answer that a stream may have shown."""
+    floor = await search.stream.floor()
+    start = search.cut(answer, floor) if floor else await search.render()
+    search.stream.rewind(start.text)
+    return start
+
+
+async def _starts(search: Search, start: Draft, first_branch: int, count: int) -> list[Draft]:
+    """Rows take turns at the two wordings of the requirements. Only the very first may be greedy."""
+    wordings = [await search.render(), await search.render(rephrased=True)]
+    if start.tokens:
+        wordings = [wording.with_text_of(start) for wording in wordings]
+    temperature = search.sampling.exploring_temperature
+    branches = range(first_branch, first_branch + count)
+    return [wordings[branch % 2].fork(branch, temperature if branch else None) for branch in branches]
+
+
+async def _draw_round(search: Search, live: list[Draft], shortlist: Shortlist) -> None:
+    """Grow the drafts together, dropping each as it is lost, until there are enough good ones to choose from."""
+    shortlist.begin_round(len(live))
+    while live:
+        grown = await search.extend(live, CHUNK if takes_tokens(search.policy) else None, until=shortlist.is_lost)
+        live = [draft for draft in grown if not draft.finished and not shortlist.is_lost(draft)]
+        await shortlist.add([draft for draft in grown if not any(draft is other for other in live)])
+        if search.reward is None and _is_enough(shortlist.good, live):
+            return
+
+
+def _is_enough(good: list[Draft], live: list[Draft]) -> bool:
+    """The rest are not waited for once they are twice as long as a good answer."""
+    longest = max((len(draft.tokens) for draft in live), default=0)
+    return len(good) >= ENOUGH or (bool(good) and longest > 2 * min(len(draft.tokens) for draft in good) + CHUNK)

@@ -1,0 +1,130 @@
+"""Sorts sampled answers into the good and the rest, and chooses among them."""
+
+from typing import NamedTuple
+
+from rewardsteer.backends.base import takes_tokens
+from rewardsteer.search.detours import write_answer
+from rewardsteer.search.draft import Draft
+from rewardsteer.search.flaws import ends_in_loop, flaw_of
+from rewardsteer.search.fluency import most_fluent
+from rewardsteer.search.repair import needs_ending, shortened
+from rewardsteer.search.search import Search
+
+PATIENCE = 2  # rounds, after which an answer that only meets the requirements will do
+
+
+class Entry(NamedTuple):
+    """A sampled answer, and what is wrong with it."""
+
+    draft: Draft
+    failure: str | None  # a requirement that it misses
+    flaw: str | None
+    was_shortened: bool = False
+
+    @property
+    def is_good(self) -> bool:
+        """Whether it ended by itself, meets the requirements and has no flaw."""
+        return not (self.failure or self.flaw or self.was_shortened) and self.draft.is_complete
+
+
+class Shortlist:
+    """The answers that one search has drawn."""
+
+    def __init__(self, search: Search) -> None:
+        self.drawn = 0
+        self._search = search
+        self._entries: list[Entry] = []
+        self._rounds = 0
+        self._request = search.conversation.instruction
+        self._hint = " ".join(search.hint(search.conversation, rephrased) for rephrased in (False, True))
+        self._keywords = [phrase.text for phrase in search.requirements.missing("")]
+
+    @property
+    def good(self) -> list[Draft]:
+        """The good answers so far."""
+        return [entry.draft for entry in self._entries if entry.is_good]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether another round is not worth its cost."""
+        passable = any(not entry.failure and not entry.flaw for entry in self._entries)
+        return bool(self.good) or (passable and self._rounds >= PATIENCE)
+
+    def settles_for(self, first: Draft) -> bool:
+        """Whether the lone first answer will do. One that has streamed is kept even if `max_tokens` cut it off."""
+        entry = self._entries[0]
+        has_streamed = self._search.requirements.judge_prefixes and not needs_ending(self._search, first)
+        return entry.is_good or (has_streamed and not (entry.failure or entry.flaw or entry.was_shortened))
+
+    def loops(self, draft: Draft) -> bool:
+        """Whether the draft has just gone round a loop."""
+        return not draft.text[-1:].isalnum() and ends_in_loop(self._own_text(draft), self._request)
+
+    def is_lost(self, draft: Draft) -> bool:
+        """Whether the draft can no longer become a good answer."""
+        return self.loops(draft) or self._search.requirements.rule_out(draft.text)
+
+    def begin_round(self, width: int) -> None:
+        """Count the rows of a new round."""
+        self._rounds += 1
+        self.drawn += width
+
+    async def add(self, drafts: list[Draft]) -> None:
+        """Check drafts that are finished or lost. One that ran past a limit counts as shortened, if it can be."""
+        search = self._search
+        self.drawn = self.drawn or len(drafts)
+        floor = search.stream.floor_bound()
+        can_shorten = takes_tokens(search.policy) and not search.requirements.fix_form
+        ended = [(can_shorten and needs_ending(search, d) and shortened(search, d, floor)) or d for d in drafts]
+        await search.standings([draft for draft in ended if self._is_worth_scoring(draft)])
+        entries = [await self._entry(draft, draft is not old) for draft, old in zip(ended, drafts, strict=True)]
+        self._entries += entries
+        if entries:
+            samples = [{"text": entry.draft.text, "problem": _problem(entry)} for entry in entries]
+            search.record("samples", round=self._rounds, samples=samples)
+
+    async def choose(self) -> Draft:
+        """The best answer: by the reward if there is one, and else the most fluent. It may still need repair."""
+        search = self._search
+        passing = [entry for entry in self._entries if not entry.failure]
+        sound = [entry for entry in passing if not entry.flaw]
+        complete = [entry for entry in sound if entry.draft.is_complete]
+        if finalists := [
+            entry.draft for entry in [each for each in sound if each.is_good] or complete or sound or passing
+        ]:
+            return await (search.best(finalists) if search.reward else most_fluent(search, finalists))
+        nearest = max(self._entries, key=self._nearness).draft
+        return await write_answer(search, nearest)
+
+    def _is_worth_scoring(self, draft: Draft) -> bool:
+        return draft.finished and self._search.requirements.meet_constraints(draft.text)
+
+    async def _entry(self, draft: Draft, was_shortened: bool) -> Entry:
+        requirements = self._search.requirements
+        if self._is_worth_scoring(draft):
+            unmet = await requirements.unmet(draft.text, self._search.context)
+        else:
+            unmet = [each.failure(draft.text) for each in requirements.constraints if each.measure(draft.response) < 1]
+        failure = unmet[0] if unmet else None if draft.finished and not draft.in_thought else "it did not finish"
+        return Entry(draft, failure, self._flaw(draft), was_shortened)
+
+    def _flaw(self, draft: Draft) -> str | None:
+        if self.loops(draft):
+            return "it repeats itself"
+        if needs_ending(self._search, draft):
+            return "it breaks off"
+        if self._search.requirements.fix_form or not draft.finished:
+            return None
+        return flaw_of(self._own_text(draft), self._request, self._hint, self._keywords, draft.finish_reason == "stop")
+
+    def _nearness(self, entry: Entry) -> tuple[bool, bool, int, bool]:
+        """How little a repair would have to add."""
+        missing = self._search.requirements.missing(entry.draft.text)
+        return not entry.draft.in_thought, not self.loops(entry.draft), -len(missing), entry.flaw is None
+
+    def _own_text(self, draft: Draft) -> str:
+        return draft.text[len(draft.prompt.prefill) :]
+
+
+def _problem(entry: Entry) -> str | None:
+    return entry.failure or entry.flaw or (None if entry.is_good else "it was too long")
