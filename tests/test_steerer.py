@@ -124,9 +124,9 @@ def test_threads_share_a_steerer_and_a_reward_may_call_it(steerer, reward, limit
 
 def test_a_stop_string_ends_the_work_early_on_both_backends(steerer, tokenizer):
     for each in (steerer, Steerer(tiny.policy("bloom"), tokenizer=tokenizer)):
-        text = each.generate("Hi", seed=0, min_tokens=40, max_tokens=40).text
+        text = each.generate("Hi", seed=0, max_tokens=40).text
         stop = next(letter for letter in text[5:] if letter.isascii())
-        result = each.generate("Hi", seed=0, stop=stop, **ENDLESS)
+        result = each.generate("Hi", seed=0, stop=stop, max_tokens=900)
         assert (result.text, result.finish_reason) == (text[: text.index(stop)], "stop")
         assert result.stats.policy_computed < 800
 

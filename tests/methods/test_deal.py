@@ -30,8 +30,12 @@ def plain(model, reward, max_tokens, min_tokens=0, stop="$", **settings):
     def text(answer):
         return TOKENIZER.decode(answer, skip_special_tokens=True)
 
+    def before_stop(answer):
+        early = text(answer[:min_tokens])
+        return early + text(answer)[len(early) :].partition(stop)[0]
+
     def ended(answer):
-        return len(answer) >= max_tokens or answer[-1:] == [tiny.END] or stop in text(answer)
+        return len(answer) >= max_tokens or answer[-1:] == [tiny.END] or before_stop(answer) != text(answer)
 
     def odds(answer):
         return list(model.odds(answer, len(answer) >= min_tokens).items())
@@ -40,7 +44,7 @@ def plain(model, reward, max_tokens, min_tokens=0, stop="$", **settings):
         return answer if not count or ended(answer) else rollout([*answer, odds(answer)[0][0]], count - 1)
 
     def rewards(rollouts):
-        return [reward(text(each).partition(stop)[0]) for each in rollouts]
+        return [reward(before_stop(each)) for each in rollouts]
 
     return reference.deal(odds, lambda rows, count: [rollout(row, count) for row in rows], rewards, ended, **settings)
 

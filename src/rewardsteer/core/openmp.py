@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import os
 import sys
 from typing import Any
 
@@ -25,8 +24,3 @@ def release_openmp_threads() -> None:
     """
     if pause := openmp_function("omp_pause_resource_all"):
         pause(1)  # omp_pause_soft
-
-
-if hasattr(os, "register_at_fork"):
-    # A child inherits the record of the workers but not the workers, and would wait for them for ever.
-    os.register_at_fork(before=release_openmp_threads)

@@ -17,6 +17,7 @@ class Stats:
     reward_computed: int = 0
     reward_reused: int = 0
     seconds: float = 0.0
+    path: str = ""  # how a local policy runs on its device
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ async def answer(policy: Policy, request: Request, listener: Callable[[Update], 
         drafts = [draft, *(other for other, _ in search.candidates.ranked() if other.text != draft.text)]
         scores = await score_texts([each.text for each in drafts], request.reward, request.requirements, search.context)
     usage = (lease.policy.computed, lease.policy.reused, lease.reward.computed, lease.reward.reused)
-    stats = Stats(policy.name, prompt_tokens, *usage, time.perf_counter() - started)
+    stats = Stats(policy.name, prompt_tokens, *usage, time.perf_counter() - started, getattr(policy, "path", ""))
     result = _result(request, search, drafts, scores, stats)
     if result.satisfied:
         search.stream.show(result.text)
