@@ -21,6 +21,7 @@ PLACEHOLDER = (
     f"\ufdd0{secrets.token_hex(16)}"  # The tokenizers library needs valid text, so this one cannot be guessed.
 )
 BROKEN = "\ufffd"
+LEAD = "0\n"  # Tokenizers treat the start of a text differently, and this seldom merges with what follows it.
 
 
 class Tokenizer:
@@ -70,8 +71,13 @@ class Tokenizer:
 
     def encode_continuation(self, text: str) -> Tokens:
         """The tokens that spell `text` in the middle of an answer."""
-        lead, whole = (self.encode_marked(self.escape("0\n" + part)) for part in ("", text))
+        lead, whole = (self.encode_marked(self.escape(LEAD + part)) for part in ("", text))
         return whole[len(lead) :] if whole[: len(lead)] == lead else self.encode_marked(self.escape(text))
+
+    def single_tokens(self, texts: list[str]) -> frozenset[int]:
+        """The tokens that spell one of `texts` by themselves in the middle of an answer."""
+        lead, *wholes = self._full.encode_batch_fast([LEAD + text for text in ["", *texts]], add_special_tokens=False)
+        return frozenset(whole.ids[-1] for whole in wholes if whole.ids[:-1] == lead.ids) - self._special
 
     def offsets(self, text: str) -> list[int]:
         """Where each of the tokens of plain `text` starts."""

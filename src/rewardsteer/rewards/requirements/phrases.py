@@ -1,89 +1,167 @@
-"""Finds words and phrases in text."""
+"""Words and phrases, and finding them where they are written out properly."""
 
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import regex
 
 from rewardsteer.core.conversation import check_text
-from rewardsteer.core.prose import UNSPACED
 from rewardsteer.errors import InputError
+from rewardsteer.rewards.requirements.english import inflections
+from rewardsteer.rewards.requirements.letters import (
+    LETTER,
+    LONGEST_CACHED,
+    MARK,
+    WORD_CHARACTER,
+    blocks,
+    ends_in_word,
+    fold,
+    starts_with_word,
+    unaccented,
+)
 
 MAX_PHRASE = 200
-_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}\p{{Hangul}}]]"
-_IS_LETTER = regex.compile(_LETTER, regex.V1)
-_LETTERS = regex.compile(f"{_LETTER}+", regex.V1)
-_INVISIBLE = regex.compile(r"\p{Cf}")
+CACHED_BLOCKS = 4096
 
-
-def fold(text: str) -> str:
-    """One form for all that a reader takes for the same text: any case, width or apostrophe, no invisible marks."""
-    if text.isascii():
-        return text.lower()
-    return unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold().replace("\u2019", "'")
+_LETTERS = regex.compile(rf"(?:{LETTER}{MARK}*)+", regex.V1)
+_GAP = r"[*_`~]*(?:\s+|-)[*_`~]*"  # a space or a hyphen, and Markdown around it
+_NO_WORD_BEFORE = rf"(?<!{WORD_CHARACTER}{MARK}*)(?!(?<=\d[.,])\d)"
+_NO_WORD_AFTER = rf"(?!{WORD_CHARACTER}|{MARK}|(?<=\d)[.,]\d|(?<=n)'t\b|\+\+|#)"
 
 
 class Phrase:
-    """Whole words in any case. Each English word may be inflected."""
+    """A word or several. It matches in any case and inflection, unless it is `exact`."""
 
-    def __init__(self, text: str, inflect: bool) -> None:
-        self.text, self._written = text.strip(), text.split()
-        self.words = [_inflections(word) if inflect else (word,) for word in fold(text).split()]
-        self.spaced = bool(_IS_LETTER.match(self.text[0]))
+    def __init__(self, text: str, inflect: bool = True, exact: bool = False) -> None:
+        self.text = text.strip()
+        self.exact = exact
+        self.inflect = inflect and not exact
+        self.spaced = starts_with_word(self.text)  # whether it must be set apart from a word before it
 
     @cached_property
-    def pattern(self) -> regex.Pattern[str]:
-        """Matches folded text."""
-        body = r"\s+".join(f"(?:{'|'.join(map(regex.escape, forms))})" for forms in self.words)
-        before = f"(?<!{_LETTER})" if self.spaced else ""
-        after = f"(?!{_LETTER})" if _IS_LETTER.match(self.text[-1]) else ""
-        return regex.compile(before + body + after, regex.V1)
+    def words(self) -> list[list[str]]:
+        """The forms of each word, as it is written first."""
+        return [[word, *self._inflected(word, unsure=True)] for word in self.text.split()]
 
     def spellings(self) -> list[str]:
         """Ways to write it: as given, and with one word inflected."""
-        found = [self.text]
-        for index, (written, forms) in enumerate(zip(self._written, self.words, strict=False)):
-            cased = [form.capitalize() if written.istitle() else form for form in forms[1:]]
-            found += [" ".join([*self._written[:index], form, *self._written[index + 1 :]]) for form in cased]
-        return found
+        words = self.text.split()
+        return [self.text] + [
+            " ".join([*words[:index], form, *words[index + 1 :]])
+            for index, word in enumerate(words)
+            for form in self._inflected(word, unsure=False)
+        ]
+
+    def _inflected(self, word: str, unsure: bool) -> Iterator[str]:
+        """One part at a time, for "e-mails" and "passers-by"."""
+        for part in _LETTERS.finditer(word) if self.inflect else ():
+            if can_inflect(word, part):
+                for form in inflections(part[0], unsure):
+                    written = form if part[0].islower() else part[0] + form[-1]
+                    yield word[: part.start()] + written + word[part.end() :]
 
 
-class PhraseIndex:
-    """Finds which of thousands of phrases a text could hold, from its words and characters."""
-
-    def __init__(self, phrases: list[Phrase]) -> None:
-        self._by_start: dict[str, set[Phrase]] = {}
-        for phrase in phrases:
-            for form in phrase.words[0]:
-                start = _LETTERS.match(form) if phrase.spaced else None
-                self._by_start.setdefault(start[0] if start and start[0] == form else form[0], set()).add(phrase)
-
-    def candidates(self, folded: str) -> set[Phrase]:
-        starts = {*folded, *_LETTERS.findall(folded)} & self._by_start.keys()
-        return {phrase for start in starts for phrase in self._by_start[start]}
+def can_inflect(word: str, part: regex.Match[str]) -> bool:
+    """Whether a run of letters in `word` is a word itself, unlike the "e" of "e-mail" or the "don" of "don't"."""
+    return part[0] == word or (len(part[0]) > 2 and not word.startswith(("'", "\u2019"), part.end()))
 
 
-@lru_cache(4096)
-def _inflections(word: str) -> tuple[str, ...]:
-    """The word first. One that has its own dictionary entry keeps to it, so that "left" does not bring "leave"."""
-    if not (word.isascii() and word.isalpha()):
-        return (word,)
-    import lemminflect
-
-    lemmas = {lemma for found in lemminflect.getAllLemmas(word).values() for lemma in found}
-    tables = [lemminflect.getAllInflections(lemma) for lemma in ([word] if word in lemmas else lemmas)]
-    if not lemmas and len(word) > 2:
-        tables = [lemminflect.getAllInflectionsOOV(word, "NOUN")]
-    return (word, *sorted({form.lower() for table in tables for forms in table.values() for form in forms} - {word}))
-
-
-def read_phrases(owner: str, given: Iterable[str], inflect: bool, most: int) -> list[Phrase]:
+def read_phrases(owner: str, given: Iterable[str], inflect: bool, exact: bool, most: int) -> list[Phrase]:
+    """The checked phrases of a user's list, each once."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise InputError(f'{owner} takes a list, as in {owner}(["one", "two words"]).')
-    texts = {" ".join(fold(check_text(f"Each of {owner}", text)).split()): text for text in given}
-    if not texts or "" in texts:
-        raise InputError(f"{owner} needs at least one word, and none may be empty.")
-    if len(texts) > most or max(map(len, texts)) > MAX_PHRASE:
+    if not (isinstance(inflect, bool) and isinstance(exact, bool)):
+        raise InputError(f"{owner} takes True or False for inflections and for exact.")
+    texts = dict.fromkeys(check_text(f"Each of {owner}", text).strip() for text in given)
+    if len(texts) > most or any(len(text) > MAX_PHRASE for text in texts):
         raise InputError(f"{owner} takes at most {most:,} phrases of at most {MAX_PHRASE} characters.")
-    return [Phrase(text, inflect) for text in texts.values()]
+    if not texts or not all(unaccented(text).strip() for text in texts):
+        raise InputError(f"{owner} needs at least one word, and none may be empty.")
+    return [Phrase(text, inflect, exact) for text in texts]
+
+
+class Span(NamedTuple):
+    """Where a phrase stands in a text."""
+
+    start: int
+    end: int
+
+
+class _Versions(NamedTuple):
+    """A text in each of the ways in which phrases are compared with it."""
+
+    written: str
+    folded: str
+    unaccented: str
+
+
+class _Target:
+    """One phrase's pattern, the version of a text that it searches, and clues of which a match holds at least one."""
+
+    def __init__(self, phrase: Phrase, finds_glued: bool) -> None:
+        self.phrase = phrase
+        self._finds_glued = finds_glued
+        # Accents that a phrase has must be there. Those that it lacks may be.
+        self.version = 0 if phrase.exact else 2 if fold(phrase.text).isascii() else 1
+        written = [[form] for form in phrase.text.split()] if phrase.exact else phrase.words
+        self._words = [forms if phrase.exact else [fold(form).strip() for form in forms] for forms in written]
+        longest = max(self._words, key=lambda forms: len(forms[0]))
+        self.clues = {max(form.replace("-", " ").split() or [form], key=len) for form in longest}
+
+    @cached_property
+    def pattern(self) -> regex.Pattern[str]:
+        text = self.phrase.text if self.phrase.exact else fold(self.phrase.text).strip()
+        before = _NO_WORD_BEFORE if starts_with_word(text) else ""
+        after = _NO_WORD_AFTER if ends_in_word(text) else ""
+        if self._finds_glued:  # as in "ofParis"
+            before = before and rf"(?:(?<!{WORD_CHARACTER}{MARK}*)|(?<=\p{{Ll}})(?=\p{{Lu}}))"
+            after = after and rf"(?:(?!{WORD_CHARACTER}|{MARK})|(?<=\p{{Ll}})(?=\p{{Lu}}))"
+        words = (f"(?:{'|'.join(map(_any_joints, forms))})" for forms in self._words)
+        return regex.compile(before + (regex.escape(text) if self.phrase.exact else _GAP.join(words)) + after, regex.V1)
+
+
+def _any_joints(word: str) -> str:
+    """A hyphen inside a word may be a space or, unless it parts two numbers, be left out."""
+    joined = regex.sub(r"(?<=\d)\\-(?=\d)", lambda _: _GAP, regex.escape(word))
+    return regex.sub(r"(?<=\w)\\-(?=\w)", lambda _: f"(?:{_GAP})?", joined)
+
+
+class PhraseFinder:
+    """Finds phrases as whole words. What it learns of a text's blocks is cached, so a growing text costs little."""
+
+    def __init__(self, phrases: Iterable[Phrase], finds_glued: bool = False) -> None:
+        self._targets = [_Target(phrase, finds_glued) for phrase in phrases]
+        self._cached_survey = lru_cache(CACHED_BLOCKS)(self._survey)
+
+    def present(self, text: str) -> set[Phrase]:
+        """The phrases that `text` has."""
+        return {target.phrase for target, own, start in self._candidates(text) if target.pattern.search(own, start)}
+
+    def find(self, text: str) -> list[Span]:
+        """Every use of the phrases, which must be exact ones, since folding moves offsets."""
+        return [
+            Span(*match.span())
+            for target, own, start in self._candidates(text)
+            for match in target.pattern.finditer(own, start)
+        ]
+
+    def _candidates(self, text: str) -> Iterator[tuple[_Target, str, int]]:
+        """Each phrase that `text` has a clue of, with its version of the text and where in that to begin."""
+        surveys = [
+            (self._cached_survey if len(each) <= LONGEST_CACHED else self._survey)(each) for each in blocks(text)
+        ]
+        first_blocks: dict[_Target, int] = {}
+        for index, (_, targets) in enumerate(surveys):
+            for target in targets:
+                first_blocks.setdefault(target, index)
+        versions = list(zip(*(each for each, _ in surveys), strict=True))
+        wholes = ["".join(version) for version in versions]
+        for target, index in first_blocks.items():
+            offset = sum(map(len, versions[target.version][:index]))
+            yield target, wholes[target.version], max(0, offset - 8 * len(target.phrase.text))
+
+    def _survey(self, block: str) -> tuple[_Versions, list[_Target]]:
+        versions = _Versions(block, fold(block), unaccented(fold(block)))
+        found = [each for each in self._targets for clue in each.clues if clue in versions[each.version]]
+        return versions, found
