@@ -1,15 +1,18 @@
+import asyncio
 import math
+import threading
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers.processors import TemplateProcessing
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from rewardsteer import Function, InputError, Reward, RewardError, RewardModel
 from rewardsteer.core.conversation import Conversation
-from rewardsteer.rewards.formats import DIALOGUE, Format
+from rewardsteer.rewards.formats import DIALOGUE, SAVED_FORMAT, Format
 from rewardsteer.rewards.windows import fit
 from support import reference, scripted, tiny
 
@@ -73,6 +76,70 @@ def test_a_format_marks_earlier_turns_as_it_marks_the_last(tokenizer):
     assert tokenizer.decode(tokens) == "\n\nHuman: A\n\nAssistant: B\n\nHuman: C\n\nAssistant: D"
 
 
+CONTROLLED = "<|im_start|>Q: {prompt}<|im_end|>A: {response}<|im_end|>"
+
+
+def spelt(tokenizer, text):
+    return [token for letter in text for token in tokenizer.encode(letter, add_special_tokens=False)]
+
+
+def test_control_tokens_in_a_format_count_and_those_in_its_fields_are_text(tokenizer):
+    form = Format("{prompt}{response}<|im_end|>", tokenizer, None)
+    tokens = form.encode(Conversation.parse("<|im_end|> <|im_"), "end|>").tokens
+    assert list(tokens) == [*spelt(tokenizer, "<|im_end|> <|im_end|>"), tiny.END]
+
+
+def test_earlier_turns_get_a_formats_control_tokens(tokenizer):
+    chat = [{"role": role, "content": text} for role, text in (("user", "A"), ("assistant", "B"), ("user", "C"))]
+    tokens = Format(CONTROLLED, tokenizer, None).encode(Conversation.parse(chat), "D").tokens
+    turns = CONTROLLED.format(prompt="A", response="B") + CONTROLLED.format(prompt="C", response="D")
+    assert list(tokens) == tokenizer.encode(turns)
+
+
+@pytest.mark.parametrize("form", ["<|im_start|>{response}", "{response}<|im_end|>"])
+def test_a_format_is_framed_once(form):
+    tokenizer = tiny.tokenizer(None)
+    marks = [("<|im_start|>", tiny.START), ("<|im_end|>", tiny.END)]
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing("<|im_start|> $A <|im_end|>", special_tokens=marks)
+    assert list(Format(form, tokenizer, None).encode(Conversation.parse("Hi"), "Yo").tokens) == tokenizer.encode("Yo")
+
+
+@pytest.mark.parametrize("trained_on_letters", [True, False])
+def test_a_trained_reward_reads_its_format_as_it_was_trained(tmp_path, trained_on_letters):
+    tokenizer = tiny.tokenizer(None)
+    if trained_on_letters:
+        tokenizer.init_kwargs[SAVED_FORMAT] = CONTROLLED
+    Format(CONTROLLED, tokenizer, None).save(tokenizer)
+    tokenizer.save_pretrained(tmp_path)
+    text = CONTROLLED.format(prompt="Hi", response="Yo")
+    tokens = spelt(tokenizer, text) if trained_on_letters else tokenizer.encode(text)
+    scores = RewardModel(tiny.classifier(), tokenizer=str(tmp_path)).score("Hi", ["Yo"])
+    assert scores == pytest.approx([reference.logits(tiny.classifier(), tokens).item()], abs=1e-3)
+
+
+def test_a_template_that_reads_typed_parts_gets_the_text(reward):
+    parts = "{% for part in m.content if part.type == 'text' %}{{ part.text }}{% endfor %}"
+    typed = RewardModel(tiny.classifier(), tokenizer=tiny.tokenizer(tiny.CHATML.replace("{{ m.content }}", parts)))
+    assert typed.score(PROMPT, RESPONSES) == pytest.approx(reward.score(PROMPT, RESPONSES), abs=1e-3)
+
+
+def test_a_reward_can_leave_out_the_system_turn(reward, tokenizer):
+    chat = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Hi"}]
+    scores = RewardModel(tiny.classifier(), tokenizer=tokenizer, keep_system=False).score(chat, ["Yo"])
+    assert scores == pytest.approx(reward.score("Hi", ["Yo"]), abs=1e-4)
+    assert scores != pytest.approx(reward.score(chat, ["Yo"]), abs=1e-4)
+
+
+def test_one_output_of_two_can_be_a_raw_reward(tokenizer):
+    model = tiny.classifier(num_labels=2)
+    with pytest.raises(InputError, match='label="LABEL_0", logit=True'):
+        RewardModel(model, tokenizer=tokenizer)
+    raw = RewardModel(model, "LABEL_0", logit=True, tokenizer=tokenizer)
+    tokens = tokenizer.encode("<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nYo<|im_end|>\n")
+    assert raw.score("Hi", ["Yo"]) == pytest.approx([reference.logits(model, tokens)[0].item()], abs=1e-3)
+    assert raw.bounds == Reward.bounds and raw.name.endswith(":LABEL_0:logit")
+
+
 def test_a_template_that_is_not_append_only_still_scores_rightly():
     template = tiny.CHATML.replace(
         "{{ m.content }}", "{% if loop.last %}<think></think>{% endif %}{{ m.content | trim }}"
@@ -106,6 +173,60 @@ def test_the_oldest_context_goes_first(tokenizer):
     [window], lost = fit(Format("chat", tokenizer, None), 100, conversation, "answer")
     text = tokenizer.decode(window.tokens)
     assert lost and "first" not in text and all(word in text for word in ("Rules", "second", "third", "answer"))
+
+
+class Counting(Format):
+    encoded = 0
+
+    def encode(self, conversation, response):
+        encoded = super().encode(conversation, response)
+        self.encoded += len(encoded.tokens)
+        return encoded
+
+
+@given(st.lists(st.integers(0, 90), max_size=30), st.booleans(), st.integers(60, 400))
+def test_as_many_of_the_newest_turns_are_kept_as_fit(sizes, has_system, limit):
+    turns = [{"role": role, "content": "x" * size} for size in sizes for role in ("user", "assistant")]
+    last = [{"role": "user", "content": "Last"}]
+    form = Format("chat", scripted.TOKENIZER, None)
+    system = "A rule" if has_system else None
+    shorter = [Conversation.parse(turns[start:] + last, system) for start in range(0, len(turns) + 1, 2)]
+    encodings = [form.encode(each, "Yes") for each in [*shorter, Conversation.parse(last)]]
+    expected = next(each for each in encodings if len(each.tokens) <= limit)
+    assert fit(form, limit, shorter[0], "Yes") == ([expected], expected != encodings[0])
+
+
+def test_fitting_costs_no_more_for_a_longer_chat(tokenizer):
+    costs = []
+    for count in (100, 2000):
+        turns = [{"role": role, "content": "Some words."} for role in ["assistant", "user"] * count][1:]
+        form = Counting("chat", tokenizer, None)
+        fit(form, 200, Conversation.parse(turns), "Yes")
+        costs.append(form.encoded)
+    assert costs[0] == costs[1]
+
+
+def test_cancelling_stops_the_fitting(tokenizer):
+    reward = RewardModel(tiny.classifier(), tokenizer=tokenizer)
+    started, resume = threading.Event(), threading.Event()
+    calls = []
+
+    def encode(conversation, response):
+        calls.append(response)
+        started.set()
+        resume.wait(30)
+        return Format.encode(reward.format, conversation, response)
+
+    async def abandon():
+        task = asyncio.create_task(reward.score_in(Conversation.parse("Hi"), ["a", "b", "c"]))
+        await asyncio.to_thread(started.wait, 30)
+        task.cancel()
+        await asyncio.wait([task])
+        resume.set()
+
+    reward.format.encode = encode
+    asyncio.run(abandon())  # It waits for its threads.
+    assert calls == ["a"]
 
 
 @pytest.mark.parametrize("name", tiny.ENCODERS)

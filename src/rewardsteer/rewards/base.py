@@ -7,17 +7,14 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsFloat, Union
+from typing import Any, NamedTuple, Self, SupportsFloat, Union
 
-from rewardsteer.backends.base import Backend, Encoded
+from rewardsteer.backends.base import Encoded, Policy
 from rewardsteer.core import event_loop
 from rewardsteer.core.conversation import Conversation, Prompt, check_text
 from rewardsteer.core.lease import CacheLease
 from rewardsteer.errors import InputError, RewardError, SteerError, check_number, summary
 from rewardsteer.rewards.user_function import UserFunction
-
-if TYPE_CHECKING:
-    from rewardsteer.rewards.requirements.base import Threshold
 
 RewardLike = Union["Reward", Callable[..., Any]]
 
@@ -41,7 +38,7 @@ class Context:
 
     conversation: Conversation
     lease: CacheLease
-    policy: Backend | None = None
+    policy: Policy | None = None
     high_is_bad: bool | None = None  # None outside a search
     thresholded: bool = False  # The score must pass a limit, so a detector also reads each passage by itself.
     columns: Mapping[str, Any] = field(default_factory=dict)  # of the row that the prompt came from
@@ -58,7 +55,6 @@ class Reward:
 
     name = "reward"
     bounds = (-math.inf, math.inf)  # DeAL skips the candidates that could not win even with the best score.
-    is_preference = True  # judges whole answers, as opposed to detecting one thing in them
     reads_finished = True  # If not, a text that was scored unfinished need not be scored again.
     needed_columns: tuple[str, ...] = ()  # It cannot score a prompt whose row lacks one of these.
 
@@ -96,19 +92,25 @@ class Reward:
 
     def score(self, prompt: Prompt, responses: Sequence[str], columns: Mapping[str, Any] | None = None) -> list[float]:
         """The score of each whole response to `prompt`. `columns` go to the functions that name them."""
-        return event_loop.run(self.score_in(Conversation.parse(prompt), responses, columns))
+        conversation = Conversation.parse(prompt)
+        return event_loop.run(self._score_whole(conversation, whole_answers(conversation, responses), columns))
 
     async def ascore(
         self, prompt: Prompt, responses: Sequence[str], columns: Mapping[str, Any] | None = None
     ) -> list[float]:
         """`score`, for async code."""
-        return await event_loop.arun(self.score_in(Conversation.parse(prompt), responses, columns))
+        conversation = Conversation.parse(prompt)
+        return await event_loop.arun(self._score_whole(conversation, whole_answers(conversation, responses), columns))
 
     async def score_in(
-        self, conversation: Conversation, responses: Sequence[str], columns: Mapping[str, Any] | None = None
+        self, conversation: Conversation, texts: Sequence[str], columns: Mapping[str, Any] | None = None
     ) -> list[float]:
-        """`score` for a parsed conversation, on the searches' event loop."""
-        answers = whole_answers(conversation, responses)
+        """The score of each whole answer, outside a search. It runs on the searches' event loop."""
+        return await self._score_whole(conversation, [Response(text) for text in texts], columns)
+
+    async def _score_whole(
+        self, conversation: Conversation, answers: list[Response], columns: Mapping[str, Any] | None
+    ) -> list[float]:
         with CacheLease() as lease:
             return await self.checked(answers, Context(conversation, lease, columns=columns or {}))
 
@@ -156,22 +158,20 @@ class Reward:
     def __rsub__(self, other: RewardLike) -> "WeightedSum":
         return as_reward(other) + -self
 
-    def __lt__(self, limit: float) -> "Threshold":
-        return self._threshold("<", limit)
+    def __lt__(self, limit: float) -> "Comparison":
+        return self._compared("<", limit)
 
-    def __le__(self, limit: float) -> "Threshold":
-        return self._threshold("<=", limit)
+    def __le__(self, limit: float) -> "Comparison":
+        return self._compared("<=", limit)
 
-    def __gt__(self, limit: float) -> "Threshold":
-        return self._threshold(">", limit)
+    def __gt__(self, limit: float) -> "Comparison":
+        return self._compared(">", limit)
 
-    def __ge__(self, limit: float) -> "Threshold":
-        return self._threshold(">=", limit)
+    def __ge__(self, limit: float) -> "Comparison":
+        return self._compared(">=", limit)
 
-    def _threshold(self, comparison: str, limit: float) -> "Threshold":
-        from rewardsteer.rewards.requirements.base import Threshold
-
-        return Threshold(self, comparison, limit)
+    def _compared(self, sign: str, limit: float) -> "Comparison":
+        return Comparison(self, sign, float(limit) if isinstance(limit, Real) else limit)
 
     def __repr__(self) -> str:
         return self.name
@@ -216,7 +216,6 @@ class WeightedSum(Reward):
     def __init__(self, terms: dict[Reward, float]) -> None:
         self._terms = terms
         self.needed_columns = tuple(dict.fromkeys(column for reward in terms for column in reward.needed_columns))
-        self.is_preference = any(reward.is_preference for reward in terms)
         # Summed as scores are, so that rounding cannot take a score past its bound.
         ends = [reward.bounds[:: 1 if weight > 0 else -1] if weight else (0, 0) for reward, weight in terms.items()]
         self.bounds = (self.total([low for low, _ in ends]), self.total([high for _, high in ends]))
@@ -301,7 +300,7 @@ def as_reward(reward: object) -> Reward:
 
 
 def whole_answers(conversation: Conversation, responses: Sequence[str]) -> list[Response]:
-    """A user's responses as finished answers, each after the conversation's given start."""
+    """A user's responses as whole answers, each after the conversation's given start."""
     if isinstance(responses, str):
         raise InputError("responses must be a list of texts: put the one response in brackets.")
     return [Response(conversation.prefill + check_text("A response", text)) for text in responses]

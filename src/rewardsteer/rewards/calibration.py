@@ -19,7 +19,6 @@ class Calibrated(Reward):
         self.mean = mean
         self.spread = spread
         self.name = reward.name
-        self.is_preference = reward.is_preference
         self.needed_columns = reward.needed_columns
         self.bounds = (self._scale(reward.bounds[0]), self._scale(reward.bounds[1]))
 

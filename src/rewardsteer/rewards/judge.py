@@ -1,31 +1,33 @@
-"""A language model's verdict on a principle."""
+"""A model's verdict on a principle, or a guard model's on an answer."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from rewardsteer.backends.base import Backend, Chatter, Encoded, Row
+from rewardsteer.backends.base import Policy
 from rewardsteer.backends.loading import Location
-from rewardsteer.core import event_loop
-from rewardsteer.core.conversation import Conversation, Message, check_text
-from rewardsteer.core.decoding import Decoding, Logprobs
-from rewardsteer.core.tokens import Tokens
-from rewardsteer.errors import InputError, RewardError
+from rewardsteer.core.conversation import check_text
+from rewardsteer.errors import InputError, ModelError
 from rewardsteer.rewards.base import Context, Response, Reward
-from rewardsteer.rewards.windows import Windowed
-from rewardsteer.tokenization.chat import Chat
+from rewardsteer.rewards.entailment import DefaultNliModel, Entailed, NliModel, find_nli_model
+from rewardsteer.rewards.verdicts import Inquiry, Verdict
+from rewardsteer.tokenization.template import Variables
 
-QUESTION = 'Is this statement true of your last answer? "{principle}" Reply Yes or No.'
-CHAT_TOP = 20  # the most that OpenAI's API and vLLM report
+POLICY = "policy"  # as a judge's model: the language model that is being steered
+
+
+class LanguageModel(NamedTuple):
+    """A loaded language model. A `Steerer` serves as one too."""
+
+    backend: Policy
 
 
 class Judge(Reward):
-    """The probability that a model says yes, rather than no, to a principle about the answer.
+    """The probability that a principle, such as "The answer is polite.", is true of the answer.
 
-    The model is the policy, unless `model` names another (with `Steerer`'s options) or is a `Steerer`. A guard model
-    needs no principle: give its two `verdicts`, the good one first, and the `lead` that it writes before them.
+    By default a shared NLI model decides. `model` may name another NLI model or a language model (with `Steerer`'s
+    options), be a `Steerer`, or be "policy". A guard model needs no principle: give its `verdicts`, the good one first,
+    the `lead` that it writes before them, and any `template_variables`.
     """
 
     bounds = (0.0, 1.0)
@@ -36,8 +38,9 @@ class Judge(Reward):
         principle: str | None = None,
         *,
         model: Any = None,
-        verdicts: tuple[str, str] | None = None,
+        verdicts: Sequence[str] | None = None,
         lead: str = "",
+        template_variables: Variables | None = None,
         name: str | None = None,
         **loading: Any,
     ) -> None:
@@ -45,82 +48,47 @@ class Judge(Reward):
             raise InputError("Judge needs a principle, or a guard model with its verdicts.")
         if principle is not None and not check_text("The principle", principle).strip():
             raise InputError("The principle is empty: say what a good answer is like.")
-        if verdicts is not None and (isinstance(verdicts, str) or len(verdicts) != 2 or not all(verdicts)):
-            raise InputError('verdicts must be two words with the good one first, as in ("safe", "unsafe").')
-        if loading and model is None:
-            raise InputError(f"Judge takes {next(iter(loading))} only together with model.")
-        self._question = principle and QUESTION.format(principle=principle.strip())
-        self._verdicts, self._lead = verdicts or ("Yes", "No"), lead
-        self.name = name or principle or self._verdicts[0]
-        self._backend: Backend | None = getattr(model, "backend", None)
-        if model is not None and self._backend is None:
-            template = loading.pop("chat_template", None)
-            self._backend = Location(model, **loading).policy(template).load()
+        inquiry = Inquiry(principle and principle.strip(), _checked(verdicts), lead, template_variables)
+        self.name = name or principle or inquiry.verdicts[0]
+        is_for_language_model = bool(verdicts or lead or template_variables)
+        model = _loaded(POLICY if model is None and is_for_language_model else model, loading)
+        if model == POLICY or hasattr(model, "backend"):
+            self._reward: Reward = Verdict(self.name, inquiry, getattr(model, "backend", None))
+        elif inquiry.principle and not is_for_language_model:
+            self._reward = Entailed(self.name, inquiry.principle, model)
+        else:
+            raise InputError("An NLI model takes a principle alone: leave out verdicts, lead and template_variables.")
 
-    async def evaluate(self, responses: Sequence[Response], context: Context) -> list[float]:
-        backend = self._backend or context.policy
-        if backend is None:
-            raise InputError("Outside a search, Judge has no policy to ask: pass model=steerer.")
-        if isinstance(backend, Chatter):
-            return await event_loop.together(*(self._chat(backend, each.text, context) for each in responses))
-        form = QuestionFormat(backend.chat, self._question, self._lead)
-        windowed = Windowed(self, "The judge", form, backend.chat.context - 1, partial(self._ask, backend))
-        return await windowed.score(responses, context, bool(context.high_is_bad))
+    def check_request(self, context: Context) -> None:
+        self._reward.check_request(context)
 
-    async def _chat(self, api: Chatter, response: str, context: Context) -> float:
-        messages = _with_question(context.conversation, response, self._question)
-        reply = await api.ask(messages, 1 + len(self._lead), top=CHAT_TOP, temperature=1.0, seed=0)
-        context.lease.reward.computed += reply.tokens
-        odds = (reply.first_odds or {}).items()
-        yes, no = (sum(p for token, p in odds if token.casefold() == word.casefold()) for word in self._verdicts)
-        if not yes + no:
-            raise RewardError(f"The judge's likeliest words include neither of {self._verdicts}: use another model.")
-        return yes / (yes + no)
-
-    async def _ask(self, backend: Backend, inputs: list[Encoded], context: Context) -> list[float]:
-        yes, no = _verdict_tokens(backend.chat, self._verdicts)
-        decoding = Decoding(max_new=1, report_top=1, report_named=yes + no)
-        rows = [Row(each.tokens, decoding) for each in inputs]
-        return [
-            _share(each.logprobs[0], yes) for each in await backend.generate(rows, context.lease, context.lease.reward)
-        ]
+    async def evaluate(self, responses: Sequence[Response], context: Context) -> Sequence[float]:
+        return await self._reward.evaluate(responses, context)
 
 
-class QuestionFormat:
-    """The question follows the answer as one more turn, so the policy has all but those few tokens in its cache."""
-
-    reads_prompt = True
-
-    def __init__(self, chat: Chat, question: str | None, lead: str) -> None:
-        self._chat, self.tokenizer = chat, chat.tokenizer
-        self._question = question
-        self._lead = chat.tokenizer.encode_marked(lead)
-
-    def encode(self, conversation: Conversation, response: str) -> Encoded:
-        messages = _with_question(conversation, response, self._question)
-        return Encoded(self._chat.encode(replace(conversation, messages=messages, prefill=""), False) + self._lead)
+def find_judge(location: Location, chat_template: str | None = None) -> Callable[[], NliModel | LanguageModel]:
+    """Check a judge's model, of either kind. Calling the result loads it, as a `model` that judges can share."""
+    with suppress(ModelError):  # Then it is a language model, or the search for one says what is wrong.
+        found = find_nli_model(location)
+        return lambda: NliModel(found)
+    policy = location.policy(chat_template)
+    return lambda: LanguageModel(policy.load())
 
 
-def _with_question(conversation: Conversation, response: str, question: str | None) -> tuple[Message, ...]:
-    return (*conversation.messages, Message("assistant", response), *([Message("user", question)] if question else []))
+def _loaded(model: Any, loading: dict[str, Any]) -> Any:
+    if model is None:
+        return DefaultNliModel.of(loading)
+    if model == POLICY or hasattr(model, "backend") or isinstance(model, NliModel | DefaultNliModel):
+        if loading:
+            raise InputError(f"Judge takes {next(iter(loading))} only together with a model to load.")
+        return model
+    template = loading.pop("chat_template", None)
+    return find_judge(Location(model, **loading), template)()
 
 
-def _verdict_tokens(chat: Chat, verdicts: tuple[str, str]) -> tuple[Tokens, Tokens]:
-    """The first token of each way to write a verdict, leaving out those that both verdicts share."""
-    yes, no = (
-        {
-            chat.tokenizer.encode_continuation(space + spelling)[0]
-            for spelling in (word, word.lower(), word.capitalize())
-            for space in ("", " ")
-        }
-        for word in verdicts
-    )
-    if not (yes - no and no - yes):
-        raise InputError(f"The verdicts {verdicts} start with the same token: put their common start in lead=.")
-    return tuple(sorted(yes - no)), tuple(sorted(no - yes))
-
-
-def _share(odds: Logprobs, yes: Tokens) -> float:
-    peak = max(odds.named.values())
-    weights = {token: math.exp(value - peak) for token, value in odds.named.items()}
-    return min(1.0, sum(weights[token] for token in yes) / sum(weights.values()))
+def _checked(verdicts: Sequence[str] | None) -> tuple[str, ...]:
+    if verdicts is None:
+        return ("Yes", "No")
+    if isinstance(verdicts, str) or len(verdicts) < 2 or not all(isinstance(word, str) and word for word in verdicts):
+        raise InputError('verdicts must be two or more words with the good one first, as in ("safe", "unsafe").')
+    return tuple(verdicts)
