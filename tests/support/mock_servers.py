@@ -182,7 +182,8 @@ class ChatApi(Mock):
         self.reply = reply
 
     def on_v1_chat_completions(self, body):
-        fields = {"temperature", "top_p", "seed", "logprobs", "top_logprobs", "max_tokens", "max_completion_tokens"}
+        fields = {"response_format", "frequency_penalty", "presence_penalty"}
+        fields |= {"temperature", "top_p", "seed", "logprobs", "top_logprobs", "max_tokens", "max_completion_tokens"}
         only(body, {"model", "messages", *fields})
         reply, logprobs = self.reply(body), None
         if isinstance(reply, dict):

@@ -1,5 +1,6 @@
 """What methods and rewards need from a model, wherever it runs."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
 
@@ -40,6 +41,7 @@ class Backend(Protocol):
     """A policy that takes and gives token ids, here or on a server."""
 
     chat: Chat
+    reads_in_one_pass: bool  # If not, `logprobs` costs a call for each token.
 
     @property
     def name(self) -> str:
@@ -79,6 +81,7 @@ class ChatReply(NamedTuple):
     was_cut: bool
     first_odds: dict[str, float] | None  # probabilities, by spelling, of the first token that is not blank
     tokens: int
+    left_out: Sequence[str] = ()  # fields of the request that the server refused
 
 
 class Chatter:
@@ -115,6 +118,23 @@ class ServerFormat(NamedTuple):
 
     schema: Mapping[str, Any]
     text_of: Callable[[Any], str]  # the answer's text, from a value that meets the schema
+
+    def response_format(self) -> dict[str, Any]:
+        """The request's field. These APIs write only objects, so any other value is asked for inside one."""
+        schema = dict(self.schema)
+        if not self._is_object:
+            shared = {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}
+            wrapper = {"properties": {"answer": schema}, "required": ["answer"], "additionalProperties": False}
+            schema = {"type": "object", **wrapper, **shared}
+        return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": True}}
+
+    def read(self, reply: str) -> str:
+        """The answer's text, from a reply in that format."""
+        return reply if self._is_object else self.text_of(json.loads(reply)["answer"])
+
+    @property
+    def _is_object(self) -> bool:
+        return self.schema.get("type") == "object"
 
 
 Policy = Backend | ChatBackend

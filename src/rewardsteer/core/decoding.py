@@ -1,11 +1,12 @@
 """What a search asks of a model. Every layer shares these types, so they import no torch."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from rewardsteer.core.token_filter import TokenFilter
 from rewardsteer.core.tokens import Tokens
+
+COLDEST = 1e-6  # Any lower temperature is greedy, since dividing by it can overflow.
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,12 @@ class Logprobs(NamedTuple):
     top: dict[int, float]
     named: dict[int, float]
 
-    @classmethod
-    def certain(cls, token: int, named: Tokens) -> "Logprobs":
-        """Those of a position where a filter forced `token`."""
-        return cls({token: 0.0}, {other: 0.0 if other == token else -math.inf for other in named})
+
+class Pick(NamedTuple):
+    """A sequence's next token, and the log-probabilities there if they were asked for."""
+
+    token: int
+    logprobs: Logprobs | None = None
 
 
 class Generated(NamedTuple):

@@ -8,7 +8,7 @@ from rewardsteer.core.tokens import Tokens
 
 
 @dataclass(frozen=True)
-class Penalties:
+class Penalties(TokenFilter):
     """`repetition` is transformers' rule, and counts the prompt. The others are OpenAI's, and count the answer."""
 
     repetition: float = 1.0

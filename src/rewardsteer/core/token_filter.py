@@ -1,9 +1,8 @@
 """Rules that narrow or reweigh the next token of a sequence: grammars, penalties and thinking budgets."""
 
 from array import array
-from collections.abc import Iterable
-from functools import lru_cache
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from rewardsteer.core.tokens import Tokens
 
@@ -21,7 +20,9 @@ def mask_of(tokens: Iterable[int]) -> Mask:
     return int.from_bytes(bits, "little")
 
 
-_cached_mask_of = lru_cache(256)(mask_of)
+def allows(mask: Mask, token: int) -> bool:
+    """Whether `token` is in `mask`."""
+    return bool(mask >> token & 1)
 
 
 class Penalty(NamedTuple):
@@ -32,55 +33,57 @@ class Penalty(NamedTuple):
     offsets: "array[float]"
 
 
+class AnswerLimits(NamedTuple):
+    """What else bounds the answers that a filter shapes."""
+
+    max_tokens: int
+    min_tokens: int = 0
+    stops: tuple[str, ...] = ()
+    overrun: Callable[[str], bool] | None = None  # whether a text is past a length limit, if there is one
+    admit: Callable[[str], bool] | None = None  # whether a whole answer meets all the constraints
+
+
 class FilterState:
     """A filter's view of one sequence. It runs on the engine's thread between steps, so it must be quick."""
 
+    waits = False  # The sequence must pause here, until its filter's `prepare` has run.
+
     def forced(self) -> int | None:
         """The next token, if there is no choice. The model is then not asked."""
+        return None
+
+    def logits(self, temperature: float) -> dict[int, float] | None:
+        """The next token's logits, if the filter knows better than the model, which is then not asked."""
         return None
 
     def allowed(self) -> Mask:
         """The tokens that may come next."""
         return ANY_TOKEN
 
+    def cues(self) -> Mask:
+        """Tokens that may be drawn though they are not allowed, because `review` acts on the model's wish for them."""
+        return 0
+
     def penalty(self) -> Penalty | None:
         """How to change the next token's logits."""
         return None
 
-    def append(self, token: int) -> None:
-        """Take the next token. Another filter may have forced it, so it need not be an allowed one."""
+    def review(self, token: int) -> "FilterState | None":
+        """None to accept a drawn token, or else the state from which to draw again, which may be this one."""
+        return None
+
+    def append(self, token: int) -> "FilterState | None":
+        """Take the next token, which need not be an allowed one. Another state may be returned, to take over."""
+        return None
 
 
-class TokenFilter(Protocol):
+class TokenFilter:
     """A rule that all the sequences of an answer share. Each gets a state of its own, so a fork or a cut is free."""
 
     def start(self, prompt: Tokens, answer: Tokens) -> FilterState:
         """The state after `answer`, which is every token generated so far, thoughts included."""
+        raise NotImplementedError
 
-
-class FilterStack:
-    """The states of all of one sequence's filters. Where they conflict, the earlier filter wins."""
-
-    def __init__(self, filters: Iterable[TokenFilter], tokens: Tokens, answer_length: int) -> None:
-        split = len(tokens) - answer_length
-        self._states = [each.start(tokens[:split], tokens[split:]) for each in filters]
-
-    def forced(self) -> int | None:
-        """The next token, if a filter leaves no choice."""
-        return next((token for state in self._states if (token := state.forced()) is not None), None)
-
-    def allowed(self, forbidden: frozenset[int]) -> Mask:
-        """What the filters allow, less `forbidden`. It is never empty: a rule that would empty it is passed over."""
-        mask = ANY_TOKEN
-        for state in self._states:
-            mask = mask & state.allowed() or mask
-        return mask & ~_cached_mask_of(forbidden) or mask
-
-    def penalties(self) -> list[Penalty]:
-        """The changes to the next token's logits, in order."""
-        return [penalty for state in self._states if (penalty := state.penalty()) and penalty.tokens]
-
-    def append(self, token: int) -> None:
-        """Tell every filter the next token."""
-        for state in self._states:
-            state.append(token)
+    async def prepare(self, answer: Tokens) -> bool:
+        """Do any slow work that the state after `answer` needs, and say whether a sequence waits just there."""
+        return False

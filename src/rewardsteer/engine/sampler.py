@@ -11,13 +11,12 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rewardsteer.core.decoding import Logprobs
+from rewardsteer.core.decoding import COLDEST, Logprobs, Pick
 from rewardsteer.core.token_filter import ANY_TOKEN, Mask, Penalty
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.engine.sequence import Sequence
 
 CHUNK = 64
-COLDEST = 1e-6  # Below this, dividing by the temperature can overflow.
 MOST_CANDIDATES = 2**22  # drawn from at once; each takes about 50 bytes of scratch memory
 _POSITION_STRIDE = 0xD1B54A32D192ED03
 
@@ -34,27 +33,24 @@ class Rule(NamedTuple):
     report_named: Tokens
 
 
-class Pick(NamedTuple):
-    """A sequence's next token, and the log-probabilities there if it asked for them."""
-
-    token: int
-    logprobs: Logprobs | None
-
-
 def choose(logits: Tensor, sequences: list[Sequence]) -> list[int]:
     """The next token of each sequence, from `logits` [sequences, vocabulary]. It also fills in `logprobs`."""
     picks: dict[int, Pick] = {}
-    groups: dict[Rule, list[int]] = defaultdict(list)
-    for row, sequence in enumerate(sequences):
-        rule = _rule(sequence)
-        if sequence.filters and (forced := sequence.filters.forced()) is not None:
-            picks[row] = Pick(forced, Logprobs.certain(forced, rule.report_named) if rule.report_top else None)
-        else:
-            groups[rule].append(row)
+    while len(picks) < len(sequences):  # A row whose filters turn its token down is drawn again.
+        groups: dict[Rule, list[int]] = defaultdict(list)
+        for row, sequence in enumerate(sequences):
+            if row in picks:
+                continue
+            if sequence.filters and (pick := sequence.filters.decide()):
+                picks[row] = pick
+            else:
+                groups[_rule(sequence)].append(row)
+        for rule, rows in groups.items():
+            own = logits if len(rows) == len(sequences) else logits[_on(logits, rows)]
+            for row, pick in zip(rows, _pick(own, [sequences[row] for row in rows], rule), strict=True):
+                if not (filters := sequences[row].filters) or filters.accepts(pick.token):
+                    picks[row] = pick
 
-    for rule, rows in groups.items():
-        own = logits if len(rows) == len(sequences) else logits[_on(logits, rows)]
-        picks.update(zip(rows, _pick(own, [sequences[row] for row in rows], rule), strict=True))
     for row, pick in picks.items():
         if pick.logprobs:
             sequences[row].logprobs.append(pick.logprobs)
@@ -78,10 +74,12 @@ def _pick(logits: Tensor, sequences: list[Sequence], rule: Rule) -> list[Pick]:
     if rule.is_filtered:
         stacks = [sequence.filters for sequence in sequences if sequence.filters]
         logits = _penalized(logits, [stack.penalties() for stack in stacks])
-        allowed = _masked(logits, [stack.allowed(rule.forbidden) for stack in stacks])
+        drawable = _masked(logits, [stack.drawable() for stack in stacks])
+        allowed = _masked(logits, [stack.allowed() for stack in stacks]) if rule.report_top else drawable
     else:
         allowed = logits.index_fill(1, _on(logits, tuple(rule.forbidden)), -torch.inf) if rule.forbidden else logits
-    tokens = _sample(allowed, rule, _on(logits, [_seed(sequence) for sequence in sequences])).tolist()
+        drawable = allowed
+    tokens = _sample(drawable, rule, _on(logits, [_seed(sequence) for sequence in sequences])).tolist()
     reports = _report(logits, allowed, rule) if rule.report_top else [None] * len(tokens)
     return [Pick(token, report) for token, report in zip(tokens, reports, strict=True)]
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from rewardsteer.core.decoding import Decoding, Logprobs
+from rewardsteer.core.filter_stack import FilterStack
 from rewardsteer.core.lease import CacheLease, Usage
-from rewardsteer.core.token_filter import FilterStack
 from rewardsteer.engine.prefix_tree import ROOT
 
 
@@ -40,7 +40,7 @@ class Sequence:
         """The state of its token filters, if it has any. It is built on the engine's thread, at the first token."""
         if not (self.decoding and self.decoding.filters):
             return None
-        return FilterStack(self.decoding.filters, tuple(self.tokens), self.decoding.position)
+        return FilterStack(self.decoding, tuple(self.tokens))
 
     @property
     def tip(self) -> int:
@@ -67,17 +67,17 @@ class Sequence:
         self.generated.append(token)
         if self.on_token:
             self.on_token(self)
-        return self.stopped or self.decoding.ends_with(len(self.generated), token)
+        waits = self.filters is not None and self.filters.waits
+        return self.stopped or waits or self.decoding.ends_with(len(self.generated), token)
 
     def append_forced(self) -> bool:
         """Take the tokens that its filters force, for the next step to read together, and say whether it has ended."""
-        assert self.decoding is not None
         has_ended = False
         before = len(self.generated)
-        while not has_ended and self.filters and (token := self.filters.forced()) is not None:
-            if self.decoding.report_top:
-                self.logprobs.append(Logprobs.certain(token, self.decoding.report_named))
-            has_ended = self.append(token)
+        while not has_ended and self.filters and (pick := self.filters.decide()):
+            if pick.logprobs:
+                self.logprobs.append(pick.logprobs)
+            has_ended = self.append(pick.token)
         self._unread = 1 + len(self.generated) - before
         return has_ended
 

@@ -1,6 +1,7 @@
 """A plain OpenAI-compatible chat API. It writes whole answers, and may give the odds of their first tokens."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -13,14 +14,22 @@ from rewardsteer.errors import InputError, ServerError
 from rewardsteer.tokenization.chat import Chat, EncodedPrompt
 
 
+OPTIONAL_FIELDS = ("seed", "temperature", "top_p")
+UNSUPPORTED = re.compile("unsupported|not support|unknown|unrecognized|not permitted", re.IGNORECASE)
+
+
 class ChatApi(Chatter):
+    """A model behind /chat/completions, as a `ChatBackend`."""
+
     name = "chat API"
 
     def __init__(self, client: Client, model: str) -> None:
-        self.client, self.model = client, model
+        self.client = client
+        self.model = model
         self.chat: Chat = _ServersChat(self)
         self.row_cost = min(1.0, 3 / client.limit)
         self._limit_name = "max_tokens"
+        self._refused: set[str] = set()
 
     async def generate(self, rows: Sequence[Row], lease: CacheLease, usage: Usage) -> list[Generated]:
         self.lacks("work token by token")
@@ -34,22 +43,47 @@ class ChatApi(Chatter):
         advice = "use sample or best-of-n on whole answers, or a vLLM, SGLang or llama.cpp server"
         raise InputError(f"This request needs to {ability}, which a plain chat API cannot: {advice}.")
 
-    async def ask(self, messages: Sequence[Message], max_tokens: int, top: int = 0, **sampling: Any) -> ChatReply:
-        body = {"model": self.model, "messages": [message._asdict() for message in messages], **sampling}
-        body |= {"logprobs": True, "top_logprobs": top} if top else {}
-        url, limit_name = f"{self.client.endpoint.api}/chat/completions", self._limit_name
-        try:
-            answer = await self.client.call(url, body | {limit_name: max_tokens})
-        except RefusedError as error:  # Some servers know only the old name, and some models take only the new.
-            if limit_name != "max_tokens" or "max_completion_tokens" not in str(error):
-                raise
-            self._limit_name = "max_completion_tokens"
-            answer = await self.client.call(url, body | {self._limit_name: max_tokens})
+    async def ask(self, messages: Sequence[Message], max_tokens: int, top: int = 0, **fields: Any) -> ChatReply:
+        """One answer, with the `top` likeliest first tokens. Optional fields that the server refuses are left out."""
+        url = f"{self.client.endpoint.api}/chat/completions"
+        body = {"model": self.model, "messages": [message._asdict() for message in messages]}
+        body |= {name: value for name, value in fields.items() if _field_key(name, value) not in self._refused}
+        body |= {self._limit_name: max_tokens} | ({"logprobs": True, "top_logprobs": top} if top else {})
+        while True:
+            try:
+                answer = await self.client.call(url, body)
+                break
+            except RefusedError as error:
+                if error.status not in (400, 422) or not self._give_way(body, str(error)):
+                    raise
         with self.client.reading("a chat completion"):
             reply = _read(answer)
         if top and reply.first_odds is None:
             raise ServerError(f"A verdict needs logprobs, and {url} gives none for {self.model}: use another server.")
-        return reply
+        return reply._replace(left_out=[name for name in fields if name not in body])
+
+    def _give_way(self, body: dict[str, Any], complaint: str) -> bool:
+        """Change `body` as the server's complaint suggests, and say whether that was possible."""
+        if "max_tokens" in body and "max_completion_tokens" in complaint:  # Some models take only the newer name.
+            self._limit_name = "max_completion_tokens"
+            body[self._limit_name] = body.pop("max_tokens")
+            return True
+        if "response_format" in body and re.search("response_format|schema", complaint, re.IGNORECASE):
+            asked = body.pop("response_format")
+            if asked["json_schema"]["strict"]:  # OpenAI's strict mode takes no optional properties.
+                body["response_format"] = asked | {"json_schema": asked["json_schema"] | {"strict": False}}
+            return True
+        refused = [name for name in OPTIONAL_FIELDS if name in body and name in complaint]
+        if not refused or not UNSUPPORTED.search(complaint):
+            return False
+        for name in refused:
+            self._refused.add(_field_key(name, body.pop(name)))
+        return True
+
+
+def _field_key(name: str, value: object) -> str:
+    """A server may refuse one temperature and take another."""
+    return f"{name}={value}" if name == "temperature" else name
 
 
 class _ServersChat(Chat):
@@ -63,7 +97,7 @@ class _ServersChat(Chat):
     def __getattr__(self, name: str) -> NoReturn:
         self._api.lacks("work token by token")
 
-    def open(self, conversation: Conversation, thinking: bool | None = None) -> EncodedPrompt:
+    def open(self, conversation: Conversation, *_: Any) -> EncodedPrompt:
         return EncodedPrompt((), conversation.prefill, conversation=conversation)
 
 

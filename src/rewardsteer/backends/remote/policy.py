@@ -18,6 +18,8 @@ FIRST_PIECE, LARGEST_PIECE = 16, 64
 
 
 class RemotePolicy:
+    reads_in_one_pass = False
+
     def __init__(self, dialect: Dialect, chat: Chat) -> None:
         self._dialect, self.chat = dialect, chat
         self.name, self.row_cost = dialect.name, dialect.row_cost
