@@ -1,8 +1,10 @@
 import statistics
+from contextlib import nullcontext
 
 import pytest
 
 from rewardsteer import Function, InputError, Judge, ModelError, RewardError, Steerer
+from rewardsteer.core.decoding import Generated, Logprobs
 from rewardsteer.rewards import verdicts
 from rewardsteer.rewards.verdicts import QUESTION
 from support import reference, scripted, tiny
@@ -62,6 +64,21 @@ def test_a_judge_that_would_write_something_else_gives_no_score(smol, monkeypatc
     assert 0 < Judge(PRINCIPLE, model=smol).score("Hi", ["Hello!"])[0] < 1
     with pytest.raises(RewardError, match=r"neither purple nor orange, but rather '.+'"):
         Judge(PRINCIPLE, model=smol, verdicts=("purple", "orange")).score("Hi", ["Hello!"])
+
+
+@pytest.mark.parametrize(("reply", "expected"), [("s", 1), ("\n\nu", 0), ("\n\n\ns", None)])
+def test_a_few_blanks_before_the_verdict_are_stepped_over(monkeypatch, reply, expected):
+    class Certain(scripted.Scripted):
+        async def generate(self, rows, lease, usage):
+            [row] = rows
+            token = scripted.encode(reply[len(self._split(row.tokens)[1])])[0]
+            named = {each: 0 if each == token else -99 for each in row.decoding.report_named}
+            return [Generated((token,), (Logprobs({token: 0}, named),))]
+
+    monkeypatch.undo()
+    guard = Judge(model=Steerer.on(Certain(None)), verdicts=("safe", "unsafe"))
+    with pytest.raises(RewardError, match="neither") if expected is None else nullcontext():
+        assert guard.score("Hi", ["Yo"]) == pytest.approx([expected])
 
 
 def test_a_guard_whose_template_reads_typed_parts_sees_the_text(steerer, policy_folder):

@@ -19,6 +19,7 @@ from rewardsteer.tokenization.template import Variables
 
 QUESTION = 'Is this statement true of your last answer? "{principle}" Reply Yes or No.'
 CHAT_TOP = 20  # the most that OpenAI's API and vLLM report
+MAX_BLANKS = 2  # tokens of white space that a model may write before its verdict
 LEAST_PROBABILITY = 0.05  # If all the verdicts together are less likely than this, their ratio means nothing.
 
 
@@ -70,7 +71,8 @@ class Verdict(Reward):
         if not takes_tokens(model):
             return await event_loop.together(*(self._ask_api(model, each.text, context) for each in responses))
         form = _InquiryFormat(model.chat, self._inquiry)
-        windowed = Windowed(self, "The judge", form, model.chat.context - 1, partial(self._read, model))
+        limit = model.chat.context - MAX_BLANKS - 1
+        windowed = Windowed(self, "The judge", form, limit, partial(self._read, model))
         return await windowed.score(responses, context, bool(context.high_is_bad))
 
     def _asked(self, context: Context) -> Policy:
@@ -107,15 +109,19 @@ class Verdict(Reward):
     async def _read(self, backend: Backend, inputs: list[Encoded], context: Context) -> list[float]:
         firsts = _first_tokens(backend.chat, self._inquiry.verdicts)
         decoding = Decoding(max_new=1, report_top=1, report_named=tuple(token for own in firsts for token in own))
-        rows = [Row(each.tokens, decoding) for each in inputs]
-        steps = [each.logprobs[0] for each in await backend.generate(rows, context.lease, context.lease.reward)]
-        return [
-            self._inquiry.share_of_good(
-                [sum(math.exp(step.named[token]) for token in own) for own in firsts],
-                backend.chat.tokenizer.decode(tuple(step.top), keep=frozenset(step.top)),
-            )
-            for step in steps
-        ]
+        tokens = dict(enumerate(each.tokens for each in inputs))
+        scores: dict[int, float] = {}
+        while waiting := [at for at in tokens if at not in scores]:
+            rows = [Row(tokens[at], decoding) for at in waiting]
+            steps = await backend.generate(rows, context.lease, context.lease.reward)
+            for at, step in zip(waiting, steps, strict=True):
+                probabilities = [sum(math.exp(step.logprobs[0].named[token]) for token in own) for own in firsts]
+                likeliest = backend.chat.tokenizer.decode(step.tokens, keep=frozenset(step.tokens))
+                tokens[at] += step.tokens
+                may_go_on = likeliest.isspace() and len(tokens[at]) - len(inputs[at].tokens) <= MAX_BLANKS
+                if sum(probabilities) >= LEAST_PROBABILITY or not may_go_on:
+                    scores[at] = self._inquiry.share_of_good(probabilities, likeliest)
+        return [scores[at] for at in tokens]
 
 
 class _InquiryFormat:
