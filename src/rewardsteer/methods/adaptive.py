@@ -1,19 +1,20 @@
 """The default method for requirements: sample until an answer is good, and widen only while none is."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rewardsteer.backends.base import takes_tokens
+from rewardsteer.core import event_loop
 from rewardsteer.errors import check_integer
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import MAX_BEAMS
-from rewardsteer.search.detours import write_answer
+from rewardsteer.search.detours import Detours, write_answer
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 from rewardsteer.search.shortlist import Shortlist
 
 CHUNK = 16  # tokens between looks at a round's finished answers
-ENOUGH = 5  # good answers to choose from
+ENOUGH = 6  # good answers to choose from
 USUAL_ANSWER = "This is about as long as one sentence in a usual answer of a chat model. " * 6
 
 
@@ -25,11 +26,11 @@ class Adaptive(Method):
     a guard or a ban, it is tried alone first, and it streams.
     """
 
-    n: int = 8
-    max_samples: int = 32
+    n: int = 10
+    max_samples: int = 30
     name = "adaptive"
     needs_reward = False
-    default_temperature = 0.6
+    default_temperature = 0.5
     redraws = 0
 
     def __post_init__(self) -> None:
@@ -96,12 +97,22 @@ async def _starts(search: Search, start: Draft, first_branch: int, count: int) -
 async def _draw_round(search: Search, live: list[Draft], shortlist: Shortlist) -> None:
     """Grow the drafts together, dropping each as it is lost, until there are enough good ones to choose from."""
     shortlist.begin_round(len(live))
-    while live:
-        grown = await search.extend(live, CHUNK if takes_tokens(search.policy) else None, until=shortlist.is_lost)
-        live = [draft for draft in grown if not draft.finished and not shortlist.is_lost(draft)]
-        await shortlist.add([draft for draft in grown if not any(draft is other for other in live)])
-        if search.reward is None and _is_enough(shortlist.good, live):
-            return
+    if not takes_tokens(search.policy):
+        await shortlist.add(await search.extend(live))
+        return
+    detours = Detours(search)
+
+    def pauses(draft: Draft) -> bool:
+        return shortlist.is_lost(draft) or detours.is_breached(draft)
+
+    async def turned(draft: Draft) -> Draft:
+        return (detours.is_breached(draft) and await detours.around(draft)) or draft
+
+    live = [replace(draft, forbidden=frozenset()) for draft in live]
+    while live and (search.reward is not None or not _is_enough(shortlist.good, live)):
+        grown = await event_loop.together(*map(turned, await search.extend(live, CHUNK, until=pauses)))
+        live = [draft for draft in grown if not (draft.finished or pauses(draft))]
+        await shortlist.add([draft for draft in grown if draft.finished or pauses(draft)])
 
 
 def _is_enough(good: list[Draft], live: list[Draft]) -> bool:

@@ -4,7 +4,7 @@ Masking a word's usual token would make the model spell it another way, so the w
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from rewardsteer.backends.base import takes_tokens
 from rewardsteer.core.decoding import Logprobs
 from rewardsteer.core.prose import ends_sentence, sentence_ends
 from rewardsteer.core.tokens import Tokens, common_prefix_length
+from rewardsteer.rewards.base import Response
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.reader import DraftTest
 from rewardsteer.search.search import Search
@@ -35,57 +36,56 @@ class Detour(NamedTuple):
 
 async def write_answer(search: Search, draft: Draft, commit: bool = False, until: DraftTest | None = None) -> Draft:
     """Continue `draft` to its end, or `until` it should pause, undoing each breach of a ban on the way."""
-    requirements = search.requirements
-    if not takes_tokens(search.policy):
-        return (await search.extend([draft]))[0]
+    if not (search.requirements.can_breach and takes_tokens(search.policy)):
+        return (await search.extend([draft], commit=commit, until=until))[0]
+    detours = Detours(search)
+    masked = draft.forbidden
 
     def pauses(draft: Draft) -> bool:
-        return requirements.first_breach(draft.response) is not None or bool(until and until(draft))
+        return detours.is_breached(draft) or bool(until and until(draft))
 
-    masked = draft.forbidden
     draft = replace(draft, forbidden=frozenset())
-    detours = Detours(search)
     while True:
-        if (offset := requirements.first_breach(draft.response)) is not None:
-            if (detour := await detours.around(draft, offset)) is None:
-                [draft] = await search.extend([replace(draft, forbidden=masked)])
-                return draft
+        if detours.is_breached(draft):
+            if (detour := await detours.around(draft)) is None:
+                return (await search.extend([replace(draft, forbidden=masked)]))[0]
+            kept = common_prefix_length(detour.text, draft.text)
+            search.stream.rewind(detour.text[:kept])
+            search.record("detour", offset=kept, dropped=draft.text[kept:], taken=detour.text[kept:])
             draft = detour
-        elif draft.finished or (until and until(draft)):
+        elif draft.finished or pauses(draft):
             return replace(draft, forbidden=masked)
         else:
-            watch = pauses if requirements.can_breach else until
-            [draft] = await search.extend([draft], commit=commit, until=watch)
+            [draft] = await search.extend([draft], commit=commit, until=pauses)
 
 
 class Detours:
-    """The ways round one answer's breaches. It never takes the same token at the same place twice."""
+    """The ways round the breaches of some drafts. No draft takes the same token at the same place twice."""
 
     def __init__(self, search: Search) -> None:
         self._search = search
-        self._tried: defaultdict[Tokens, set[int]] = defaultdict(set)
-        self._count = 0
+        self._tried: defaultdict[tuple[int | str, Tokens], set[int]] = defaultdict(set)  # by branch and place
+        self._counts = Counter[int | str]()
 
-    async def around(self, draft: Draft, offset: int) -> Draft | None:
-        """A draft that turns off before the breach at `offset`, if there is one."""
+    def is_breached(self, draft: Draft) -> bool:
+        """Whether the draft has something forbidden."""
+        return self._search.requirements.first_breach(draft.response) is not None
+
+    async def around(self, draft: Draft) -> Draft | None:
+        """A draft that turns off before this one's first breach, if there is one."""
         search = self._search
-        self._count += 1
+        offset = search.requirements.first_breach(draft.response) or 0
+        self._counts[draft.branch] += 1
         least = len(search.cut(draft, search.stream.floor_bound()).tokens)
         at = max(least, len(search.cut(draft, offset + 1).tokens) - 1)
-        if at >= len(draft.tokens) or self._count > FREE_DETOURS + at // TOKENS_A_DETOUR:
+        if at >= len(draft.tokens) or self._counts[draft.branch] > FREE_DETOURS + at // TOKENS_A_DETOUR:
             return None
         breach = draft.text[offset:].casefold()
         here = await self._options(draft, [at], breach)
         if likely := [option for option in here if option.logprob > LIKELY]:
-            detour: Draft | None = self._draw(likely)
-        else:
-            earlier = await self._options(draft, self._earlier_places(draft, at, least), breach)
-            detour = await self._first_to_get_through(here + earlier, at) or (here[0].draft if here else None)
-        if detour:
-            kept = common_prefix_length(detour.text, draft.text)
-            search.stream.rewind(draft.text[: min(kept, offset)])
-            search.record("detour", offset=kept, dropped=draft.text[kept:], taken=detour.text[kept:])
-        return detour
+            return self._draw(likely)
+        earlier = await self._options(draft, self._earlier_places(draft, at, least), breach)
+        return await self._first_to_get_through(here + earlier, at) or (here[0].draft if here else None)
 
     def _earlier_places(self, draft: Draft, at: int, least: int) -> list[int]:
         """The last few positions of the sentence that holds the breach."""
@@ -97,7 +97,7 @@ class Detours:
         starts = [self._search.branch(draft, at) for at in places]
         options = []
         for start, logprobs in zip(starts, await self._search.peek(starts, TOP), strict=True):
-            self._tried[start.tokens].add(draft.tokens[len(start.tokens)])
+            self._tried[start.branch, start.tokens].add(draft.tokens[len(start.tokens)])
             options += self._other_words(start, draft.text[len(start.text) :], logprobs, breach)
         return options
 
@@ -105,32 +105,34 @@ class Detours:
         options = []
         for token, logprob in logprobs.top.items():
             turned = self._search.branch(start, len(start.tokens), (token,))
-            is_new = token not in self._tried[start.tokens]
-            if is_new and _is_another_word(turned, turned.text[len(start.text) :], dropped, breach):
+            piece = turned.text[len(start.text) :]
+            is_new = token not in self._tried[start.branch, start.tokens]
+            if is_new and _is_another_word(turned, piece, dropped, breach) and self._is_allowed(turned, piece):
                 options.append(Detour(turned, logprob))
-        return [each for each in options if self._search.requirements.first_breach(each.draft.response) is None]
+        return options
+
+    def _is_allowed(self, turned: Draft, piece: str) -> bool:
+        requirements = self._search.requirements
+        is_banned = requirements.first_breach(Response(turned.text)) is not None
+        return not is_banned and not requirements.is_misspelling(piece.strip())
 
     def _draw(self, options: list[Detour]) -> Draft:
         def sampled(option: Detour) -> float:
-            noise = self._search.noise("detour", self._count, option.draft.tokens[-1])
+            noise = self._search.noise("detour", option.draft.branch, len(option.draft.tokens), option.draft.tokens[-1])
             return option.logprob + option.draft.sampling.temperature * noise
 
         return max(options, key=sampled).draft
 
     async def _first_to_get_through(self, options: list[Detour], at: int) -> Draft | None:
         """Try the likeliest options side by side, each to the end of its sentence."""
-
-        def is_breached(draft: Draft) -> bool:
-            return self._search.requirements.first_breach(draft.response) is not None
-
         ranked = sorted(options, key=lambda each: STEP_BACK_COST * (at - len(each.draft.tokens)) - each.logprob)
         starts = [option.draft for option in ranked[:TRIALS]]
         for start in starts:
-            self._tried[start.tokens[:-1]].add(start.tokens[-1])
+            self._tried[start.branch, start.tokens[:-1]].add(start.tokens[-1])
         trials = await self._search.extend(
-            starts, TRIAL_TOKENS, until=lambda draft: is_breached(draft) or ends_sentence(draft.text)
+            starts, TRIAL_TOKENS, until=lambda draft: self.is_breached(draft) or ends_sentence(draft.text)
         )
-        return next((trial for trial in trials if not is_breached(trial)), None)
+        return next((trial for trial in trials if not self.is_breached(trial)), None)
 
 
 def _is_another_word(turned: Draft, piece: str, dropped: str, breach: str) -> bool:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from difflib import SequenceMatcher
 
 import regex
 
@@ -11,7 +10,7 @@ from rewardsteer.core.prose import has_open_quote, plain_words, split_sentences
 LOOP_WINDOW = 1200  # characters
 LONG_PASSAGE = 10  # words; a passage this long is a loop at its second time in a row, and a shorter one at its third
 LEAST_LOOP = 6  # words
-ECHO_SHARE = 0.7
+MAX_ECHOED = 30  # words; an answer to a longer request may fairly start as its material does
 LEAST_ECHO = 3  # words
 
 _CODE = regex.compile(r"```.*?(?:```|\Z)", regex.DOTALL)
@@ -67,24 +66,24 @@ def _is_quoted_in(request: str, passage: Sequence[str]) -> bool:
 
 
 def _echoes_request(words: list[str], request: list[str]) -> bool:
-    """It opens as the request does and has little else. An answer to a question may well reuse its other words."""
-    if len(request) < LEAST_ECHO or words[:1] != request[:1] or len(words) > 2 * len(request) + LEAST_ECHO:
+    """It opens as the request does, or has nearly all of it and a preface. Answering a question reuses fewer words."""
+    if len(request) < LEAST_ECHO:
         return False
-    shared = sum(block.size for block in SequenceMatcher(None, words, request).get_matching_blocks())
-    return shared >= ECHO_SHARE * len(request)
+    if len(request) <= MAX_ECHOED and words[:2] == request[:2]:
+        return True
+    return len(words) < 2 * len(request) and f" {' '.join(request)} " in f" {' '.join(words)} "
 
 
 def _echoes_hint(words: list[str], request: str, hint: str, keywords: Sequence[str]) -> bool:
-    """It has a run of the hint's words that neither the request nor the keywords account for."""
+    """It has a run of the hint's words, or opens with two, that neither the request nor the keywords account for."""
     own = {*plain_words(request), *(word for keyword in keywords for word in plain_words(keyword))}
-    answer = _runs(words)
-    return any(
-        run in answer and sum(len(word) > 3 and word not in own for word in run) for run in _runs(plain_words(hint))
-    )
+    said = plain_words(hint)
+    shared = _runs(said, LEAST_ECHO) & _runs(words, LEAST_ECHO) | _runs(said, 2) & _runs(words[:2], 2)
+    return any(len(word) > 3 and word not in own for run in shared for word in run)
 
 
-def _runs(words: list[str]) -> set[tuple[str, ...]]:
-    return {tuple(words[at : at + LEAST_ECHO]) for at in range(len(words) - LEAST_ECHO + 1)}
+def _runs(words: list[str], size: int) -> set[tuple[str, ...]]:
+    return {tuple(words[at : at + size]) for at in range(len(words) - size + 1)}
 
 
 def _lists_keywords(text: str, keywords: Sequence[str]) -> bool:

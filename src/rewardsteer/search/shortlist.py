@@ -19,12 +19,11 @@ class Entry(NamedTuple):
     draft: Draft
     failure: str | None  # a requirement that it misses
     flaw: str | None
-    was_shortened: bool = False
 
     @property
     def is_good(self) -> bool:
         """Whether it ended by itself, meets the requirements and has no flaw."""
-        return not (self.failure or self.flaw or self.was_shortened) and self.draft.is_complete
+        return not (self.failure or self.flaw) and self.draft.is_complete
 
 
 class Shortlist:
@@ -51,10 +50,12 @@ class Shortlist:
         return bool(self.good) or (passable and self._rounds >= PATIENCE)
 
     def settles_for(self, first: Draft) -> bool:
-        """Whether the lone first answer will do. One that has streamed is kept even if `max_tokens` cut it off."""
-        entry = self._entries[0]
-        has_streamed = self._search.requirements.judge_prefixes and not needs_ending(self._search, first)
-        return entry.is_good or (has_streamed and not (entry.failure or entry.flaw or entry.was_shortened))
+        """Whether the lone first answer will do. One that has streamed or was cut off need only pass and not loop."""
+        [entry] = self._entries
+        if entry.is_good or entry.failure or self.loops(first):
+            return entry.is_good
+        is_past_help = bool(self._search.stream.floor_bound()) or first.finish_reason == "length"
+        return self._search.requirements.judge_prefixes and is_past_help
 
     def loops(self, draft: Draft) -> bool:
         """Whether the draft has just gone round a loop."""
@@ -77,7 +78,7 @@ class Shortlist:
         can_shorten = takes_tokens(search.policy) and not search.requirements.fix_form
         ended = [(can_shorten and needs_ending(search, d) and shortened(search, d, floor)) or d for d in drafts]
         await search.standings([draft for draft in ended if self._is_worth_scoring(draft)])
-        entries = [await self._entry(draft, draft is not old) for draft, old in zip(ended, drafts, strict=True)]
+        entries = [await self._entry(draft) for draft in ended]
         self._entries += entries
         if entries:
             samples = [{"text": entry.draft.text, "problem": _problem(entry)} for entry in entries]
@@ -88,10 +89,7 @@ class Shortlist:
         search = self._search
         passing = [entry for entry in self._entries if not entry.failure]
         sound = [entry for entry in passing if not entry.flaw]
-        complete = [entry for entry in sound if entry.draft.is_complete]
-        if finalists := [
-            entry.draft for entry in [each for each in sound if each.is_good] or complete or sound or passing
-        ]:
+        if finalists := self.good or [entry.draft for entry in sound or passing]:
             return await (search.best(finalists) if search.reward else most_fluent(search, finalists))
         nearest = max(self._entries, key=self._nearness).draft
         return await write_answer(search, nearest)
@@ -99,14 +97,14 @@ class Shortlist:
     def _is_worth_scoring(self, draft: Draft) -> bool:
         return draft.finished and self._search.requirements.meet_constraints(draft.text)
 
-    async def _entry(self, draft: Draft, was_shortened: bool) -> Entry:
+    async def _entry(self, draft: Draft) -> Entry:
         requirements = self._search.requirements
         if self._is_worth_scoring(draft):
             unmet = await requirements.unmet(draft.text, self._search.context)
         else:
             unmet = [each.failure(draft.text) for each in requirements.constraints if each.measure(draft.response) < 1]
         failure = unmet[0] if unmet else None if draft.finished and not draft.in_thought else "it did not finish"
-        return Entry(draft, failure, self._flaw(draft), was_shortened)
+        return Entry(draft, failure, self._flaw(draft))
 
     def _flaw(self, draft: Draft) -> str | None:
         if self.loops(draft):
@@ -127,4 +125,4 @@ class Shortlist:
 
 
 def _problem(entry: Entry) -> str | None:
-    return entry.failure or entry.flaw or (None if entry.is_good else "it was too long")
+    return entry.failure or entry.flaw or (None if entry.is_good else "it was cut off")

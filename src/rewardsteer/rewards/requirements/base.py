@@ -78,6 +78,10 @@ class Constraint(Requirement):
         """The offset at which the first forbidden thing begins. The search rewinds to there and draws again."""
         return None
 
+    def is_misspelling(self, word: str) -> bool:
+        """Whether `word` only passes because it is a forbidden one misspelt."""
+        return False
+
     def missing(self, text: str) -> list[Phrase]:
         """The phrases that a repair must add to `text`."""
         return []

@@ -83,6 +83,10 @@ class Requirements:
         )
         return min(offsets, default=None)
 
+    def is_misspelling(self, word: str) -> bool:
+        """Whether `word` is a forbidden one misspelt."""
+        return any(each.is_misspelling(word) for each in self.constraints)
+
     def meet_constraints(self, text: str) -> bool:
         """Whether the finished `text` meets all that can be checked without a model or a user's function."""
         return all(
