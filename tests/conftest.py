@@ -13,11 +13,19 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rewardsteer import RewardModel, Steerer, limit_cache
 from rewardsteer.cli import main
-from support import SMOL, tiny
+from support import SMOL, nli, tiny
 from support.llama_server import llama_server, write_gguf
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def tiny_default_judge(tmp_path_factory):
+    """So that no test loads the real one by accident."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rewardsteer.rewards.entailment.DEFAULT_NLI_MODEL", nli.save(tmp_path_factory.mktemp("nli")))
+        yield
 
 
 @pytest.fixture(scope="session")

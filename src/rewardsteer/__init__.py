@@ -11,7 +11,9 @@ from rewardsteer.methods.darwin.algorithm import Darwin
 from rewardsteer.methods.deal.algorithm import ARGS, DeAL
 from rewardsteer.methods.sample import Sample
 from rewardsteer.rewards.base import Context, Function, Response, Reward
+from rewardsteer.rewards.grounded import Grounded
 from rewardsteer.rewards.judge import Judge
+from rewardsteer.rewards.likelihood import Likelihood
 from rewardsteer.rewards.model import RewardModel
 from rewardsteer.rewards.requirements.bans import BannedWords
 from rewardsteer.rewards.requirements.base import Constraint, Requirement
@@ -37,9 +39,11 @@ __all__ = [
     "Draft",
     "Endpoint",
     "Function",
+    "Grounded",
     "InputError",
     "Judge",
     "Keywords",
+    "Likelihood",
     "MaxChars",
     "MaxSentences",
     "MaxWords",

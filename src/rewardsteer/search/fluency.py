@@ -42,7 +42,7 @@ async def most_fluent(search: Search, answers: list[Draft]) -> Draft:
 
 async def _likelihoods(search: Search, answers: list[Draft]) -> list[float]:
     """The mean log-probability of each answer's opening, where that is cheap: a thought would have to be read first."""
-    is_cheap = takes_tokens(search.policy) and getattr(search.policy, "reads_in_one_pass", True)
+    is_cheap = takes_tokens(search.policy) and search.policy.reads_in_one_pass
     if not is_cheap or any(answer.thoughts for answer in answers):
         return [0.0] * len(answers)
     # The end token is left out, since only the hint made so short an answer likely.

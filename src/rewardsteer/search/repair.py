@@ -1,5 +1,7 @@
 """Makes a method's answer meet the requirements where the method did not, keeping as much of it as it can."""
 
+from dataclasses import replace
+
 from rewardsteer.core.prose import (
     count_words,
     ends_cleanly,
@@ -33,6 +35,7 @@ async def repair(search: Search, answer: Draft, redraws: int) -> Draft:
     failed = await requirements.failed(answer.text, search.context)
     if any(each.fixes_form or not isinstance(each, Constraint) for each in failed):
         answer = await write_answer(search, await _redraw(search, answer, floor, redraws))
+        answer = await _forced_into_form(search, answer, floor)
     if needs_ending(search, answer) or not requirements.meet_constraints(answer.text):
         answer = await search.best([*await _with_new_ending(search, answer, floor), answer])
     return answer
@@ -75,6 +78,17 @@ async def _redraw(search: Search, answer: Draft, floor: int, count: int) -> Draf
     if others:
         search.record("repair", how="resampled", kept=len(start.text), text=best.text)
     return best
+
+
+async def _forced_into_form(search: Search, answer: Draft, floor: int) -> Draft:
+    """The answer continued under the filters that were kept for last, if it still misses their requirements."""
+    failed = await search.requirements.failed(answer.text, search.context)
+    if not (filters := await search.token_filters(answer, [each for each in failed if each.filters_last])):
+        return answer
+    start = search.cut(answer, _restart(search, answer, floor))
+    [forced] = await search.extend([replace(start, filters=(*filters, *start.filters))])
+    search.record("repair", how="rewritten", kept=len(start.text), text=forced.text)
+    return await search.best([answer, forced])
 
 
 async def _with_new_ending(search: Search, answer: Draft, floor: int) -> list[Draft]:

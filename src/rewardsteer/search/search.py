@@ -11,15 +11,18 @@ from functools import cached_property
 from typing import Any
 
 from rewardsteer.backends.base import Backend, Continuation, Policy, Row, has_template, token_backend
+from rewardsteer.backends.preparing import generate_prepared
 from rewardsteer.core.conversation import Conversation
 from rewardsteer.core.decoding import Decoding, Generated, Logprobs
 from rewardsteer.core.digest import digest
 from rewardsteer.core.penalties import Penalties
 from rewardsteer.core.result import Event, Update
 from rewardsteer.core.sampling_params import SamplingParams
+from rewardsteer.core.token_filter import TokenFilter
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.errors import InputError
 from rewardsteer.rewards.base import Context, WeightedSum
+from rewardsteer.rewards.requirements.base import Requirement
 from rewardsteer.rewards.requirements.requirement_set import Requirements
 from rewardsteer.search.candidates import Candidates, Standing, final_rank
 from rewardsteer.search.draft import Draft
@@ -137,6 +140,12 @@ class Search:
         """How many more tokens the draft may take."""
         return self._reader.room(draft)
 
+    async def token_filters(self, draft: Draft, requirements: Sequence[Requirement]) -> list[TokenFilter]:
+        """The filters that these requirements give for answers to the draft's prompt."""
+        limits = self.requirements.answer_limits(draft.sampling, self.room(draft) + len(draft.tokens))
+        found = [await each.token_filter(draft.prompt, limits, self.context) for each in requirements]
+        return [each for each in found if each is not None]
+
     async def standings(self, drafts: Sequence[Draft]) -> list[Standing]:
         """How each draft meets the requirements, and its reward as an answer to the user's own conversation."""
         responses = [draft.response for draft in drafts]
@@ -194,7 +203,7 @@ class Search:
         draft = Draft(prompt, sampling, is_answer=is_answer, text=prompt.prefill, in_thought=prompt.in_thought)
         if not is_answer:
             return draft
-        masks = await self.requirements.token_filters(prompt, self.room(draft), self.context)
+        masks = await self.token_filters(draft, [each for each in self.requirements.items if not each.filters_last])
         penalties = Penalties(sampling.repetition_penalty, sampling.frequency_penalty, sampling.presence_penalty)
         return replace(draft, filters=(*masks, *penalties.filters()), forbidden=self._forbidden)
 
@@ -207,7 +216,7 @@ class Search:
         return self.requirements.forbidden_tokens(self.backend.chat.tokenizer)
 
     async def _generate(self, rows: list[Row]) -> list[Generated]:
-        return await self.backend.generate(rows, self.context.lease, self.context.lease.policy) if rows else []
+        return await generate_prepared(self.backend, rows, self.context.lease, self.context.lease.policy)
 
     def _row(self, draft: Draft, tokens: int | None, top: int, named: Tokens = ()) -> tuple[Tokens, Decoding]:
         sampling = draft.sampling

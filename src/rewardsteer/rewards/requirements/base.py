@@ -6,7 +6,7 @@ from typing import Any
 
 from rewardsteer.backends.base import ServerFormat
 from rewardsteer.core.conversation import Conversation
-from rewardsteer.core.token_filter import TokenFilter
+from rewardsteer.core.token_filter import AnswerLimits, TokenFilter
 from rewardsteer.rewards.base import Context, Response, Reward
 from rewardsteer.rewards.requirements.phrases import Phrase
 from rewardsteer.tokenization.chat import EncodedPrompt
@@ -20,12 +20,12 @@ class Requirement(Reward):
     """
 
     bounds = (0.0, 1.0)
-    is_preference = False
     judges_prefixes = False  # If the first sentences of an answer meet it, a stream may show them.
     forbids = False  # It keeps something out, so the text after a given start must also meet it by itself.
     needs_ending = False  # It is about the whole answer, so one that is cut short does not do.
     limits_length = False  # Its instruction goes last, where small models follow it best.
     fixes_form = False  # It dictates the answer's form, so the answer need not read as prose.
+    filters_last = False  # Its filter can only force an ending, so it is used once plain samples have failed.
     server_format: ServerFormat | None = None  # what a chat API's structured output can enforce of it
 
     def instruction(self, conversation: Conversation) -> str | None:
@@ -36,8 +36,8 @@ class Requirement(Reward):
         """`instruction` in other words, for a model that does not follow those."""
         return self.instruction(conversation)
 
-    async def token_filter(self, prompt: EncodedPrompt, max_tokens: int, context: Context) -> TokenFilter | None:
-        """What masks the tokens that could not meet it, in answers to `prompt` of at most `max_tokens`."""
+    async def token_filter(self, prompt: EncodedPrompt, limits: AnswerLimits, context: Context) -> TokenFilter | None:
+        """What masks the tokens that could not meet it, in answers to `prompt`."""
         return None
 
     def may_show(self, start: str) -> bool:

@@ -5,12 +5,12 @@ from itertools import product
 from typing import Any
 
 from rewardsteer.core.conversation import Conversation
-from rewardsteer.core.token_filter import TokenFilter
+from rewardsteer.core.sampling_params import SamplingParams
+from rewardsteer.core.token_filter import AnswerLimits
 from rewardsteer.errors import InputError, RewardError
 from rewardsteer.rewards.base import Context, Response
 from rewardsteer.rewards.requirements.base import Constraint, Requirement
 from rewardsteer.rewards.requirements.phrases import Phrase
-from rewardsteer.tokenization.chat import EncodedPrompt
 from rewardsteer.tokenization.tokenizer import Tokenizer
 
 MAX_REQUIREMENTS = 64
@@ -46,10 +46,10 @@ class Requirements:
         )
         return " ".join(dict.fromkeys(filter(None, said)))
 
-    async def token_filters(self, prompt: EncodedPrompt, max_tokens: int, context: Context) -> list[TokenFilter]:
-        """The filters for answers to `prompt`."""
-        found = [await each.token_filter(prompt, max_tokens, context) for each in self.items]
-        return [each for each in found if each is not None]
+    def answer_limits(self, sampling: SamplingParams, room: int) -> AnswerLimits:
+        """All that bounds an answer with `room` for so many tokens, for a token filter to keep within."""
+        overrun = self.overrun if any(each.limits_length for each in self.items) else None
+        return AnswerLimits(room, sampling.min_tokens, sampling.stop, overrun, self.meet_constraints)
 
     def forbidden_tokens(self, tokenizer: Tokenizer) -> frozenset[int]:
         """What need never be sampled. A keyword may be spelt with such a token, as "catnip" is with "cat"."""
@@ -133,7 +133,11 @@ class Requirements:
             await requirement.checked([Response(text[start:], finished) for text, finished in responses], context)
             for start in self._starts(requirement)
         ]
-        return [min(own) for own in zip(*parts, strict=True)]
+        scores = [min(own) for own in zip(*parts, strict=True)]
+        if not requirement.fixes_form:
+            return scores
+        # A start that can still take the form is as good as any, or a search would race to the shortest text.
+        return [score if each.finished else float(score > 0) for score, each in zip(scores, responses, strict=True)]
 
     def _refuse_contradictions(self, prefill: str) -> None:
         for each in self.constraints:
