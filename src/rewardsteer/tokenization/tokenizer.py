@@ -30,8 +30,8 @@ class Tokenizer:
     def __init__(self, tokenizer: "PreTrainedTokenizerBase", template: str | None = None) -> None:
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise ModelError(f"{type(tokenizer).__name__} is not a fast tokenizer: pass one with a tokenizer.json.")
-        self._description: str = tokenizer.backend_tokenizer.to_str()
-        self._full = _build(self._description)
+        self.description: str = tokenizer.backend_tokenizer.to_str()
+        self._full = _build(self.description)
         added = self._full.get_added_tokens_decoder()
         self._controls = {
             token.content: (number, token)
@@ -125,7 +125,7 @@ class Tokenizer:
     @cached_property
     def _literal(self) -> "tokenizers.Tokenizer":
         """The same tokenizer without its added tokens, which spells them out instead."""
-        tokenizer = _build(json.dumps(json.loads(self._description) | {"added_tokens": []}))
+        tokenizer = _build(json.dumps(json.loads(self.description) | {"added_tokens": []}))
         tokenizer.add_special_tokens([PLACEHOLDER])
         return tokenizer
 

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from rewardsteer import BannedWords, InputError, Keywords
+from rewardsteer.core.conversation import Conversation, Message
 from rewardsteer.rewards.base import Response
 from rewardsteer.rewards.requirements import disguises, letters, phrases
 from rewardsteer.tokenization.tokenizer import Tokenizer
@@ -190,6 +191,17 @@ def test_they_pickle_after_use(kind):
     original = kind(["Cat", "run"], inflections=False)
     scores = original.score("Hi", ["cat ran", "dog"])
     assert pickle.loads(pickle.dumps(original)).score("Hi", ["cat ran", "dog"]) == scores
+
+
+def test_the_policy_is_asked_for_the_keywords_that_a_given_start_lacks():
+    keywords = Keywords(["a", "b", "c"])
+    starts = [Conversation((Message("user", "Hi"),), prefill) for prefill in ("", "a b", "c b a")]
+    assert [keywords.instruction(start) for start in starts] == [
+        'Use the words "a", "b" and "c" naturally.',
+        'Use the word "c" naturally.',
+        None,
+    ]
+    assert [keywords.rephrased_instruction(start) for start in starts[::2]] == ["Include these details: a; b; c.", None]
 
 
 def test_limits_and_mistakes():

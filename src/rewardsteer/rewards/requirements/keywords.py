@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
+from rewardsteer.core.conversation import Conversation
 from rewardsteer.rewards.base import Response
 from rewardsteer.rewards.requirements.base import Constraint
 from rewardsteer.rewards.requirements.letters import fold
@@ -36,6 +37,18 @@ class Keywords(Constraint):
     def measure(self, response: Response) -> float:
         """The share of the keywords that are present."""
         return 1 - len(self.missing(response.text)) / len(self.phrases)
+
+    def instruction(self, conversation: Conversation) -> str | None:
+        """A request for the keywords that the given start of the answer lacks."""
+        quoted = [f'"{phrase.text}"' for phrase in self.missing(conversation.prefill)]
+        if len(quoted) > 1:
+            return f"Use the words {', '.join(quoted[:-1])} and {quoted[-1]} naturally."
+        return f"Use the word {quoted[0]} naturally." if quoted else None
+
+    def rephrased_instruction(self, conversation: Conversation) -> str | None:
+        """The same request, as one for content."""
+        details = "; ".join(phrase.text for phrase in self.missing(conversation.prefill))
+        return f"Include these details: {details}." if details else None
 
     def failure(self, text: str) -> str:
         """Its name, and the keywords that `text` lacks."""
