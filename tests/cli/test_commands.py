@@ -36,7 +36,17 @@ def test_standard_output_carries_only_the_answer(small, reward_folder, steerer, 
 def test_help_imports_nothing_heavy():
     code = "import sys; from rewardsteer.cli import build_parser; build_parser(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True).stdout.split()
-    assert not {"torch", "transformers", "numpy"} & set(modules)
+    assert not {
+        "torch",
+        "transformers",
+        "numpy",
+        "pydantic",
+        "jsonschema",
+        "llguidance",
+        "psutil",
+        "lemminflect",
+        "ijson",
+    } & set(modules)
 
 
 def test_json_has_the_results_fields_and_compare_adds_the_unguided_answer(cli, small, reward_folder, steerer):

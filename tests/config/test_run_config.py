@@ -8,6 +8,7 @@ from rewardsteer import Function, InputError, MaxWords
 from rewardsteer.cli import flags
 from rewardsteer.cli.console import Parser
 from rewardsteer.config.run_config import RunConfig
+from rewardsteer.methods.default import default_method
 from rewardsteer.request.options import OPTION_NAMES, Options
 
 
@@ -32,7 +33,7 @@ def test_flags_toml_and_text_give_the_settings_that_released_jobs_stored():
     for config in (from_flags(*words), RunConfig.parse(tomllib.loads(toml)), RunConfig.parse(text)):
         assert ascii(sorted(config.given.items())) == ascii(sorted(stored.items()))
         assert RunConfig.parse(config.given).given == config.given
-        assert config.check().name == "best-of-n"
+        assert config.check().name == default_method(True, True).name
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 
 from rewardsteer import InputError, Keywords
 from rewardsteer.server.patterns import ClientRegex
-from support import reference, tiny
+from support import nli, reference, tiny
 from support.serving import serve
 
 OWN = """
@@ -61,7 +61,17 @@ def start(tmp_path_factory, policy_folder, config, *arguments, **options):
     folder = tmp_path_factory.mktemp("server")
     (folder / "own.py").write_text(OWN)
     (folder / "config.toml").write_text(config)
-    with serve("--model", policy_folder, "--config", "config.toml", *arguments, folder=folder, **options) as server:
+    with serve(
+        "--model",
+        policy_folder,
+        "--judge-model",
+        nli.save(folder / "nli"),
+        "--config",
+        "config.toml",
+        *arguments,
+        folder=folder,
+        **options,
+    ) as server:
         server.folder = folder
         yield server
 
@@ -159,9 +169,9 @@ def test_client_requirements_and_scoring(server, steerer, reward):
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools: this server does not support it"),
         ({"prompt": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]}, "text alone"),
         ({"prompt": [{"role": "tool", "content": "x"}]}, "messages.0.role"),
-        ({"frequency_penalty": 1}, "frequency_penalty"),
+        ({"frequency_penalty": 3}, "frequency_penalty must be from -2 to 2"),
         ({"logprobs": True}, "logprobs"),
-        ({"reasoning_effort": "low"}, "reasoning_effort"),
+        ({"reasoning_effort": "all"}, "reasoning_effort"),
         ({"prompt": " "}, "prompt is empty"),
         ({"prompt": "a" * 2000, "stream": True}, "shorten it"),
         ({"seed": 2**70}, "seed must be"),
@@ -282,7 +292,17 @@ def test_the_operators_rewards_and_requirements_always_apply(guarded, steerer, r
     refused, chunks = guarded.chat("forbidden"), list(guarded.chat("forbidden", stream=True))
     assert (refused.choices[0].message.content, refused.choices[0].finish_reason) == ("No.", "content_filter")
     assert (text_of(chunks), chunks[-1].choices[0].finish_reason) == ("No.", "content_filter")
-    assert set(refused.steer) == {"reward", "rewards", "satisfied", "unmet", "method", "seed", "notes", "stats"}
+    assert set(refused.steer) == {
+        "parsed",
+        "reward",
+        "rewards",
+        "satisfied",
+        "unmet",
+        "method",
+        "seed",
+        "notes",
+        "stats",
+    }
     assert (refused.steer["satisfied"], refused.steer["unmet"]) == (False, ["blocked < 0.5"])
     completion = guarded.client.completions.create(model="tiny", prompt="Hi", max_tokens=12, seed=3)
     assert completion.choices[0].text == guarded.chat().choices[0].message.content  # Raw text would be a prefill.
@@ -339,24 +359,6 @@ def test_sigterm_drains(policy_folder):
         server.process.send_signal(signal.SIGTERM)
         assert list(stream)[-1].choices[0].finish_reason == "length"
         assert server.process.wait(60) == 0
-
-
-@pytest.mark.parametrize(
-    ("config", "message"),
-    [
-        ("modle = 'x'", "Unknown key 'modle'"),
-        ("model = ", "as TOML"),
-        ("[steer]\nweights = {nothing = 1}", "no reward named 'nothing'"),
-        ("[rewards.a]\nlabel = 'x'", "exactly one of"),
-        ("[open]\nprefill = 'no'", "true or false"),
-        ("[open]\nmethods = {darwin = {cycles = 2}}", "range such as"),
-        ("[limits]\nqueue = 0", "limit queue must be"),
-    ],
-)
-def test_a_bad_config_is_refused_before_anything_loads(config, message, cli, tmp_path):
-    (tmp_path / "config.toml").write_text(config)
-    status, _, err = cli("serve", "--config", tmp_path / "config.toml")
-    assert status == 2 and message in err
 
 
 def test_binding_elsewhere_needs_a_key_and_a_taken_port_is_reported(cli, monkeypatch):

@@ -14,7 +14,7 @@ from typing import Any, Self
 import uvicorn
 
 from rewardsteer.bench.subjects import Subjects
-from rewardsteer.config.steer_spec import Defaults, SteerSpec
+from rewardsteer.config.defaults import Defaults
 from rewardsteer.errors import SteerError
 from rewardsteer.server.app import create_app
 from rewardsteer.server.rules import Rules
@@ -24,12 +24,13 @@ CLIENTS = 8
 
 
 class Served:
+    """A server on a thread of this process, for as long as the `with` block lasts."""
+
     def __init__(self, subjects: Subjects, prompt: str, tokens: int) -> None:
-        self._subjects, self._prompt = subjects, prompt
+        self._subjects = subjects
+        self._prompt = prompt
         self._sampling: dict[str, Any] = {"min_tokens": tokens, "max_tokens": tokens, "seed": 0}
-        service = Service(
-            subjects.steerer, "bench", Defaults(SteerSpec(), {"reward": subjects.reward}, {}), Rules(SteerSpec())
-        )
+        service = Service(subjects.steerer, "bench", Defaults(rewards={"reward": subjects.reward}), Rules())
         self._server = uvicorn.Server(uvicorn.Config(create_app(service, None), log_level="warning"))
         self._socket = socket.create_server(("127.0.0.1", 0))
         self._thread = threading.Thread(target=self._server.run, args=([self._socket],))
@@ -43,7 +44,7 @@ class Served:
         self._thread.join()
 
     def clients(self, repeats: int) -> tuple[float, dict[str, Any]]:
-        """Streamed unguided answers to different prompts."""
+        """Time streamed unguided answers to different prompts."""
 
         def at_once(count: int) -> None:
             with ThreadPoolExecutor(count) as threads:
@@ -53,7 +54,7 @@ class Served:
         return many, {"clients": CLIENTS, "tokens a second of one client": f"{CLIENTS * one / many:.1f}x"}
 
     def overhead(self, repeats: int) -> tuple[float, dict[str, Any]]:
-        """The same replacement search, called directly and streamed over HTTP."""
+        """Time the same replacement search, called directly and streamed over HTTP."""
         subjects = self._subjects
         call = partial(
             subjects.steerer.generate, self._prompt, method="replacement", reward=subjects.reward, **self._sampling

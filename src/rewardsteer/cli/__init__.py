@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from rewardsteer import __version__
 from rewardsteer.cli import batch, bench, evaluate, generate, score, serve, train_reward
 from rewardsteer.cli.console import Parser, Status
+from rewardsteer.config.models import progress
 from rewardsteer.errors import InputError, SteerError
 
 COMMANDS = (generate, batch, serve, score, evaluate, train_reward, bench)
 
 
 def build_parser() -> Parser:
+    """The parser of all commands."""
     parser = Parser(prog="rewardsteer", description="Steer a language model with rewards while it decodes.")
     parser.add_argument("--version", action="version", version=f"rewardsteer {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -26,8 +28,9 @@ def build_parser() -> Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and give its exit status."""
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("rewardsteer.progress").setLevel(logging.INFO)
+    progress.setLevel(logging.INFO)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
         parsed = build_parser().parse_args(arguments)

@@ -5,8 +5,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from rewardsteer.cli import models, steering
+from rewardsteer.cli import flags
 from rewardsteer.cli.console import Status, describe, say, show, show_json, text_or_input
+from rewardsteer.config.run_config import RunConfig
 from rewardsteer.core import event_loop
 from rewardsteer.core.conversation import Prompt
 from rewardsteer.core.result import Result
@@ -18,10 +19,12 @@ from rewardsteer.rewards.requirements.requirement_set import Requirements
 from rewardsteer.steerer import Steerer
 from rewardsteer.view import trace_page
 
+CALIBRATION_TOKENS = 256
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The flags of `rewardsteer generate`."""
     parser.add_argument("prompt", nargs="?", metavar="PROMPT", help="default: standard input")
-    steering.add_arguments(parser)
     parser.add_argument("--prefill", metavar="TEXT", help="the start of the answer")
     parser.add_argument(
         "--calibrate", action="store_true", help="first put the rewards on one scale, on sample answers"
@@ -29,18 +32,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--compare", action="store_true", help="also show the unguided answer")
     parser.add_argument("--trace", type=Path, metavar="FILE.html", help="write a page that shows the search")
     parser.add_argument("--json", action="store_true", help="print the whole result as JSON")
+    flags.add_run_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> Status:
-    options, prompt = steering.RunConfig.read(arguments), _prompt(arguments)
+    """Print the answer as it becomes final, and the search's progress beside it."""
+    config = RunConfig.parse(flags.given(arguments))
+    config.check()
+    prompt = _prompt(arguments)
     if arguments.trace:
         _check_trace_path(arguments.trace)
-    load_policy = models.find_policy(arguments, Request.parse(prompt, options.unloaded().options()))
-    request = Request.parse(prompt, options.load().options())
+    load_policy = config.models.find_policy(Request.parse(prompt, config.plain_options))
+    request = Request.parse(prompt, config.load_rewards().options())
     steerer = load_policy()
-    if arguments.calibrate and request.reward:
-        sampling = {"system": arguments.system, "max_tokens": min(256, request.sampling.max_tokens)}
-        request = replace(request, reward=WeightedSum(steerer.calibrate(request.reward, [prompt], **sampling).terms))
+    if arguments.calibrate:
+        request = _calibrated(steerer, request, prompt, config)
     if arguments.compare:
         result = _compare(steerer, request, arguments.json)
     else:
@@ -60,6 +66,17 @@ def _prompt(arguments: argparse.Namespace) -> Prompt:
     if arguments.prefill is None:
         return text
     return [{"role": "user", "content": text}, {"role": "assistant", "content": arguments.prefill}]
+
+
+def _calibrated(steerer: Steerer, request: Request, prompt: Prompt, config: RunConfig) -> Request:
+    """The sample answers are drawn as the answer will be, but they are shorter and never greedy."""
+    if request.reward is None:
+        return request
+    sampling = request.sampling
+    length = max(sampling.min_tokens, min(CALIBRATION_TOKENS, sampling.max_tokens))
+    options = config.sampling
+    options.update(max_tokens=length, temperature=sampling.exploring_temperature, seed=0)
+    return replace(request, reward=WeightedSum(steerer.calibrate(request.reward, [prompt], **options).terms))
 
 
 def _check_trace_path(path: Path) -> None:
@@ -90,7 +107,8 @@ def _follow(steerer: Steerer, request: Request, show_text: bool) -> Result:
 
 def _compare(steerer: Steerer, request: Request, as_json: bool) -> Result:
     with event_loop.running(steerer.answer(replace(request, method=Sample(), requirements=Requirements()))) as pending:
-        steered, unguided = _follow(steerer, request, show_text=False), pending.result()
+        steered = _follow(steerer, request, show_text=False)
+        unguided = pending.result()
     if as_json:
         show_json(steered.to_dict() | {"unguided": unguided.to_dict()})
     else:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from enum import Enum, auto
+from functools import partial
 from typing import Any, NamedTuple
 
 from rewardsteer.core.settings import Help, Setting
@@ -49,6 +50,10 @@ _SETTINGS: dict[Form, tuple[type, str, bool]] = {
 REQUIREMENT_KINDS = {
     "keywords": RequirementKind(Keywords, Form.PHRASES, "require these words or phrases"),
     "ban": RequirementKind(BannedWords, Form.PHRASES, "forbid these words or phrases", adds=True),
+    "exact_keywords": RequirementKind(partial(Keywords, exact=True), Form.PHRASES, "require these, letter for letter"),
+    "exact_ban": RequirementKind(
+        partial(BannedWords, exact=True), Form.PHRASES, "forbid these only as they are written", adds=True
+    ),
     "max_words": RequirementKind(MaxWords, Form.LIMIT, "require at most this many words"),
     "max_chars": RequirementKind(MaxChars, Form.LIMIT, "require at most this many characters"),
     "max_sentences": RequirementKind(MaxSentences, Form.LIMIT, "require at most this many sentences"),

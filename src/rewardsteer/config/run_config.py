@@ -1,7 +1,8 @@
 """The one configuration of a run: its models, its rewards and its options, checked without a prompt or any weights."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Self
 
 from rewardsteer.config.defaults import Defaults
@@ -14,13 +15,13 @@ from rewardsteer.core.settings import Help, Setting, read_settings
 from rewardsteer.errors import InputError
 from rewardsteer.methods.base import Method
 from rewardsteer.request.options import OPTION_SETTINGS, CheckedOptions, choose_method
-from rewardsteer.rewards.judge import Judge
+from rewardsteer.rewards.judge import POLICY
 
 STEERING_SETTINGS = {
     "method": STEER_SETTINGS["method"],
     "reward": Setting(
         object,
-        Help("ID[:LABEL][=WEIGHT]", "a reward model, a classifier's label or your module:Name; repeat it for a sum"),
+        Help("ID[:LABEL][=WEIGHT]", "a model, its label, grounded, likelihood or module:Name; repeat it for a sum"),
         many=True,
     ),
     "principle": STEER_SETTINGS["principles"],
@@ -53,6 +54,11 @@ class RunConfig:
         compared = [parse_reward(comparison.reward) for comparison in steer.comparisons]
         return cls(given, models, steer, {spec.name: spec for spec in compared + weighted})
 
+    def on_top_of(self, steer: Mapping[str, Any], named: Mapping[str, RewardSpec]) -> Self:
+        """These settings, added to the [steer] table and the named rewards of a config file."""
+        below = SteerSpec.parse(_with_own_method(steer))
+        return replace(self, steer=self.steer.added_to(below), rewards={**self.rewards, **named})
+
     @property
     def sampling(self) -> dict[str, Any]:
         """The sampling options that were set, with the system message and the seed."""
@@ -67,15 +73,25 @@ class RunConfig:
     def steering_models(self) -> list[str]:
         """The names of the models whose scores steer."""
         names = [spec.model for spec in self.rewards.values()]
-        judge = self.models.judge_model or self.models.model
-        return [*names, str(judge)] if self.steer.principles else names
+        return [*names, self.models.judge_name] if self._has_judge else names
+
+    @property
+    def asks_policy(self) -> bool:
+        """Whether a reward needs the policy in order to score."""
+        has_likelihood = any(spec.kind == "likelihood" and spec.model == POLICY for spec in self.rewards.values())
+        return has_likelihood or (self._has_judge and self.models.judge_model == POLICY)
+
+    @property
+    def _has_judge(self) -> bool:
+        is_judged = any(spec.kind in ("principle", "grounded") for spec in self.rewards.values())
+        return is_judged or bool(self.steer.principles)
 
     def check(self, more_requirements: bool = False) -> Method:
         """Check that the settings agree, and give their method. Rows or clients may bring `more_requirements`."""
         self.steer.check_names(self.rewards)
         for name in self.steer.weights:
-            if self.rewards[name].alias is None:
-                self.rewards[name].check_weight()
+            if self.rewards[name].lacks_weight:  # Nobody should maximise toxicity by omission.
+                raise InputError(f"A label needs its weight: write {name}=-5 to avoid it, or {name}=1 to seek it.")
         CheckedOptions.parse(self.plain_options)
         return choose_method(
             self.steer.method, self.steer.has_rewards, self.steer.has_requirements or more_requirements
@@ -83,22 +99,14 @@ class RunConfig:
 
     def find_rewards(self) -> Callable[[], Defaults]:
         """Check the models of the rewards and the judge. Calling the result loads them."""
-        load_judge = self.models.find_judge()
+        load_judge = cache(self.models.find_judge(self._has_judge))
         urls = self.models.reward_urls(self.rewards.values())
-        principles = {name: spec.principle for name, spec in self.rewards.items() if spec.principle is not None}
         loaders = {
-            name: self.models.find_reward(spec, urls.get(spec.model))
-            for name, spec in self.rewards.items()
-            if name not in principles
+            name: self.models.find_reward(spec, urls.get(spec.model), load_judge) for name, spec in self.rewards.items()
         }
-
-        def load() -> Defaults:
-            rewards = {name: load_reward() for name, load_reward in loaders.items()}
-            judge = load_judge()
-            rewards |= {name: Judge(principle, model=judge, name=name) for name, principle in principles.items()}
-            return self.sharing(Defaults(rewards=rewards, judge=judge))
-
-        return load
+        return lambda: self.sharing(
+            Defaults(rewards={name: load() for name, load in loaders.items()}, judge=load_judge())
+        )
 
     def load_rewards(self) -> Defaults:
         """Load the rewards and the judge."""
@@ -115,6 +123,9 @@ def _described(given: Mapping[str, Any]) -> dict[str, Any]:
     """The flat settings under the keys of a `steer` table."""
     described = {key: given[key] for key in STEER_SETTINGS if key in given}
     described |= {key: ",".join(given[key]) for key in keys_in_form(Form.PHRASES) if key in given}
-    if "method" in given:
-        described["method"] = parse_method(given["method"])
-    return described | {"principles": given.get("principle")}
+    return _with_own_method(described) | {"principles": given.get("principle")}
+
+
+def _with_own_method(described: Mapping[str, Any]) -> dict[str, Any]:
+    """Whoever writes the configuration may name a method to import, which a row or a client may not."""
+    return {key: parse_method(value) if key == "method" else value for key, value in described.items()}

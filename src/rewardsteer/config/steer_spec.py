@@ -14,16 +14,17 @@ from rewardsteer.core.settings import Help, Setting, read_settings
 from rewardsteer.errors import InputError, check_number
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.registry import METHODS, as_method
-from rewardsteer.rewards.base import Reward, WeightedSum
+from rewardsteer.rewards.base import Comparison, Reward, WeightedSum
 from rewardsteer.rewards.judge import Judge
-from rewardsteer.rewards.requirements.base import Requirement, Threshold, as_requirement
+from rewardsteer.rewards.requirements.base import Requirement
+from rewardsteer.rewards.requirements.threshold import as_requirement
 
 MAX_PRINCIPLES = 16
 MAX_WEIGHT = 1e9
 
 STEER_SETTINGS = {
     "method": Setting(object, Help("NAME[:KEY=VALUE,...]", f"{', '.join(METHODS)}, or your module:Name")),
-    "weights": Setting(object, Help("", "a weight for each reward's name")),
+    "weights": Setting(object),
     "principles": Setting(str, Help("TEXT", "a statement that a good answer makes true"), many=True),
     **{key: kind.setting for key, kind in REQUIREMENT_KINDS.items()},
     "require": Setting(object, Help("'ID:LABEL<0.2'", "require a threshold on a reward"), many=True),
@@ -114,7 +115,7 @@ class SteerSpec:
         terms: list[Reward] = [weight * rewards[name] for name, weight in self.weights.items() if weight]
         terms += [Judge(principle, model=judge) for principle in self.principles]
         terms += [rule.requirement for rule in self.rules if rule.soft]
-        thresholds = [Threshold(rewards[name], sign, limit) for name, sign, limit in self.comparisons]
+        thresholds = [Comparison(rewards[name], sign, limit) for name, sign, limit in self.comparisons]
         reward = sum(terms, WeightedSum({})) if terms else None
         return {"method": self.method, "reward": reward, "require": [*self.requirements, *thresholds]}
 

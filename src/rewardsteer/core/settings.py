@@ -29,7 +29,7 @@ class Setting(NamedTuple):
     """One value that a user can set. Its `kind` is one of `NAMES_OF_KINDS`, or `object` if its owner reads it."""
 
     kind: type
-    help: Help
+    help: Help = Help("", "")
     many: bool = False  # It takes a list, or one value alone.
     default: object = None
 
@@ -54,7 +54,7 @@ class Setting(NamedTuple):
 def settings_in(declaration: type) -> dict[str, Setting]:
     """The settings that the fields of a dataclass declare."""
     hints = get_type_hints(declaration, include_extras=True)
-    return {each.name: _setting(*get_args(hints[each.name]), each.default) for each in fields(declaration)}
+    return {each.name: _setting(hints[each.name], each.default) for each in fields(declaration)}
 
 
 def read_settings(given: Mapping[str, Any], known: Mapping[str, Setting], where: str) -> dict[str, Any]:
@@ -76,7 +76,8 @@ def listed(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | set) else [value]
 
 
-def _setting(annotation: Any, help: Help, default: object) -> Setting:
+def _setting(annotated: Any, default: object) -> Setting:
+    annotation, help = get_args(annotated)
     if get_origin(annotation) is tuple:
         return Setting(get_args(annotation)[0], help, many=True)
     kinds = get_args(annotation) if get_origin(annotation) is UnionType else (annotation,)

@@ -13,8 +13,8 @@ from rewardsteer.methods.base import Method
 from rewardsteer.methods.default import default_method
 from rewardsteer.methods.registry import MethodLike, as_method
 from rewardsteer.rewards.base import RewardLike, WeightedSum, as_reward
-from rewardsteer.rewards.requirements.base import RequirementLike, as_requirement
 from rewardsteer.rewards.requirements.requirement_set import Requirements
+from rewardsteer.rewards.requirements.threshold import RequirementLike, as_requirement
 
 MAX_SEED = 2**64 - 1
 

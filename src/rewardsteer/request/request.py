@@ -1,6 +1,6 @@
 """One request: a prompt with its checked options."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -8,7 +8,7 @@ from rewardsteer.core.conversation import Conversation, Prompt
 from rewardsteer.core.sampling_params import SamplingParams
 from rewardsteer.methods.base import Method
 from rewardsteer.request.options import CheckedOptions, Options, nth_seed, random_seed
-from rewardsteer.rewards.base import Context, Response, WeightedSum
+from rewardsteer.rewards.base import WeightedSum
 from rewardsteer.rewards.requirements.requirement_set import Requirements
 
 __all__ = ["Options", "Request", "nth_seed", "random_seed"]
@@ -36,11 +36,3 @@ class Request:
             requirements = Requirements(requirements.items, conversation.prefill)
         seed = random_seed() if checked.seed is None else checked.seed
         return cls(conversation, checked.method, checked.reward, requirements, checked.sampling, seed, checked.columns)
-
-    async def explain(
-        self, responses: Sequence[Response], context: Context
-    ) -> Sequence[tuple[float | None, dict[str, float]]]:
-        """Each response's reward and its parts, where there is a reward."""
-        if self.reward is None:
-            return [(None, {}) for _ in responses]
-        return await self.reward.explain(responses, context)

@@ -11,81 +11,99 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse
 
+from rewardsteer.config.requirement_kinds import REQUIREMENT_KINDS
 from rewardsteer.methods.registry import METHODS
 from rewardsteer.server.auth import Gate
-from rewardsteer.server.failures import error_response, json_response
+from rewardsteer.server.errors import error_response, json_response
 from rewardsteer.server.metrics import Metrics
 from rewardsteer.server.protocol import ChatBody, CompletionBody, ScoreBody
 from rewardsteer.server.replies import ResponseBuilder
-from rewardsteer.server.searches import EventStream, Searches, elsewhere, while_connected
-from rewardsteer.server.service import Service, UnknownModelError
+from rewardsteer.server.searches import Searches, while_connected
+from rewardsteer.server.service import Service
+from rewardsteer.server.streaming import EventStream
 from rewardsteer.view import playground_page
 
 B = TypeVar("B", bound=BaseModel)
 
 
 class Routes:
+    """The handlers of one service."""
+
     def __init__(self, service: Service, metrics: Metrics) -> None:
-        self._service, self._metrics, self._limits = service, metrics, service.rules.limits
+        self._service = service
+        self._metrics = metrics
+        self._limits = service.rules.limits
         self._searches = Searches(service.steerer, self._limits.queue, metrics)
         self._card = {"id": service.name, "object": "model", "created": int(time.time()), "owned_by": "rewardsteer"}
 
     async def chat(self, http: Request) -> Response:
+        """Answer a conversation."""
         return await self._generate(http, await self._read(http, ChatBody))
 
     async def completions(self, http: Request) -> Response:
+        """Continue one text or several."""
         return await self._generate(http, await self._read(http, CompletionBody))
 
     async def score(self, http: Request) -> Response:
+        """Score the client's own responses."""
         body = await self._read(http, ScoreBody)
         with self._searches.places(1):
             request = await asyncio.to_thread(self._service.scoring_request, body)
-            scores = await while_connected(http.receive, elsewhere(self._service.score(request, body.responses)))
-        return json_response({"object": "list", "model": self._service.name, "data": scores})
+            scores = await while_connected(http.receive, self._service.steerer.score_request(request, body.responses))
+        data = [{"index": index, **score.to_dict()} for index, score in enumerate(scores)]
+        return json_response({"object": "list", "model": self._service.name, "data": data})
 
     async def models(self) -> Response:
+        """List the one model."""
         return json_response({"object": "list", "data": [self._card]})
 
     async def model(self, name: str) -> Response:
-        if name != self._service.name:
-            raise UnknownModelError(f"That model is not served here: use {self._service.name!r}.")
+        """Describe the one model."""
+        self._service.check_model(name)
         return json_response(self._card)
 
     async def steer(self) -> Response:
-        """What a client may ask for."""
+        """Say what a client may ask for, and what it gets by default."""
         service = self._service
+        usual = service.defaults.steer
         return json_response(
             {
                 "model": service.name,
-                "method": service.usual_method and service.usual_method.describe(),
+                "method": usual.method and usual.method.describe(),
                 "methods": {name: kind().describe() for name, kind in METHODS.items()},
-                "weights": {name: service.defaults.steer.weights.get(name, 0) for name in service.defaults.rewards},
+                "weights": {name: usual.weights.get(name, 0) for name in service.defaults.rewards},
+                "requirements": {
+                    key: {"form": kind.form.name.lower(), "help": kind.help} for key, kind in REQUIREMENT_KINDS.items()
+                },
+                "max_tokens": service.max_tokens,
+                "seed": service.defaults.sampling.get("seed"),
                 "open": asdict(service.rules.opened),
                 "limits": asdict(self._limits),
             }
         )
 
     async def health(self) -> Response:
+        """Show that the server is alive."""
         return json_response({"status": "ok"})
 
     async def metrics(self) -> Response:
+        """Give the metrics in Prometheus's format."""
         return Response(generate_latest(self._metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def playground(self) -> Response:
+        """Give the playground's page."""
         return HTMLResponse(playground_page(), headers={"X-Frame-Options": "DENY"})
 
     async def _generate(self, http: Request, body: ChatBody | CompletionBody) -> Response:
-        service, with_trace = self._service, self._service.wants_trace(body)
+        service = self._service
+        with_trace = service.wants_trace(body)
         with self._searches.places(1):
             requests = await asyncio.to_thread(service.requests, body)
         prefills = [request.conversation.prefill for request in requests]
-        reply = ResponseBuilder(
-            service.name, isinstance(body, ChatBody), service.rules.refusal, with_trace, prefills, body.n or 1
-        )
+        is_chat = isinstance(body, ChatBody)
+        reply = ResponseBuilder(service.name, is_chat, service.rules.refusal, with_trace, prefills, body.n)
         if body.stream:
-            return EventStream(
-                self._searches, requests, reply, bool(body.stream_options and body.stream_options.include_usage)
-            )
+            return EventStream(self._searches, requests, reply, body.stream_options.include_usage)
         with self._searches.places(len(requests)):
             return json_response(reply.whole(await while_connected(http.receive, self._searches.answer(requests))))
 
@@ -102,11 +120,14 @@ class Routes:
 
 
 def create_app(service: Service, api_key: str | None) -> FastAPI:
+    """The application. Without a key, it answers only as localhost."""
+
     async def refuse(_: Request, error: Any) -> Response:
         return error_response(error)
 
     # No documentation pages: they load their scripts from a CDN.
-    app, metrics = FastAPI(openapi_url=None, exception_handlers={HTTPException: refuse}), Metrics()
+    app = FastAPI(openapi_url=None, exception_handlers={HTTPException: refuse})
+    metrics = Metrics()
     routes = Routes(service, metrics)
     app.post("/v1/chat/completions")(routes.chat)
     app.post("/v1/completions")(routes.completions)

@@ -1,5 +1,6 @@
 """What every request passes first: the key, the host and the count."""
 
+import ipaddress
 import secrets
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -9,16 +10,19 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rewardsteer.server.failures import error_response
+from rewardsteer.server.errors import error_response
 from rewardsteer.server.metrics import Metrics
-from rewardsteer.server.rules import is_loopback
 
 PUBLIC = ("/", "/health")
 
 
 class Gate:
+    """Middleware that admits a request, counts its response, and turns any error into a reply."""
+
     def __init__(self, app: ASGIApp, api_key: str | None, metrics: Metrics) -> None:
-        self._app, self._key, self._metrics = app, api_key, metrics
+        self._app = app
+        self._key = api_key
+        self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -41,13 +45,21 @@ class Gate:
     def _admit(self, path: str, headers: Headers) -> None:
         if self._key is None:
             # Without a key, any web page that the operator opens could otherwise reach this port.
-            host, origin = headers.get("host", "localhost"), headers.get("origin")
+            host = headers.get("host", "localhost")
+            origin = headers.get("origin")
             if not is_loopback(_hostname(host)) or (origin and origin.partition("://")[2] != host):
                 raise HTTPException(403, "Without an API key, this server answers only as localhost: set a key.")
         elif path not in PUBLIC:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not secrets.compare_digest(given.encode("latin-1"), self._key.encode()):
                 raise HTTPException(401, "The API key is missing or wrong.", {"WWW-Authenticate": "Bearer"})
+
+
+def is_loopback(host: str | None) -> bool:
+    """Whether only this machine can reach `host`."""
+    with suppress(ValueError):
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    return False
 
 
 def _hostname(host: str) -> str | None:

@@ -10,6 +10,8 @@ SECONDS = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
 class Metrics:
+    """The counters and gauges of one server."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -27,6 +29,7 @@ class Metrics:
         size.set_function(lambda: sum(tenant.pool_bytes for tenant in Engine.all_tenants()))
 
     def count(self, result: Result) -> None:
+        """Record a finished search."""
         name = result.method["name"]
         self._answers.labels(name if name in METHODS else "other", result.finish_reason).inc()
         self._seconds.observe(result.stats.seconds)

@@ -5,10 +5,13 @@ import re
 import time
 from typing import Any
 
+from rewardsteer.config.requirement_kinds import REQUIREMENT_KINDS
 from rewardsteer.errors import InputError, RewardError
-from rewardsteer.rewards.requirements.constraints import Regex
+from rewardsteer.rewards.requirements.patterns import Regex
 
-MAX_LENGTH, MAX_COUNT = 300, 1000
+MAX_PATTERNS = 4
+MAX_LENGTH = 300
+MAX_COUNT = 1000
 BUDGET_SECONDS = 2.0
 
 _parser: Any = importlib.import_module("re._parser")  # Python has no public parser for its patterns.
@@ -24,7 +27,7 @@ class ClientRegex(Regex):
             raise InputError(f"A pattern may have at most {MAX_LENGTH} characters.")
         try:
             _check(_parser.parse(pattern), repeated=False)
-        except (re.error, OverflowError) as error:
+        except (re.error, ValueError, OverflowError) as error:
             raise InputError(f"The pattern {pattern[:60]!r} is not a regular expression: {error}.") from None
         super().__init__(pattern)
         self._spent = 0.0
@@ -39,6 +42,9 @@ class ClientRegex(Regex):
         finally:
             self._spent += time.thread_time() - started
         raise InputError("The pattern takes too long to match: anchor it, or use fewer repeats.")
+
+
+CLIENT_KINDS = REQUIREMENT_KINDS | {"regex": REQUIREMENT_KINDS["regex"]._replace(build=ClientRegex)}
 
 
 def _check(nodes: Any, repeated: bool) -> None:

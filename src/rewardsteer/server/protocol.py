@@ -1,101 +1,146 @@
-# mypy: disable-error-code="valid-type"
-"""The request bodies. A field that is not here, or a value that we cannot honour, is refused."""
+"""The request bodies. A field that would change the answer, and that we cannot honour, is refused."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
+from rewardsteer.core.settings import Setting
 from rewardsteer.errors import InputError
+from rewardsteer.request.options import SAMPLING_SETTINGS
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
+TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 
 
-def _only(*harmless: object) -> Any:
-    """A feature that we lack, which clients send with its do-nothing value."""
+class Body(BaseModel):
+    """A JSON object. Nulls, `ignored` fields and the `idle` values of features that we lack are dropped from it."""
 
-    def check(value: object) -> None:
-        if value is not None and value not in harmless:
-            raise ValueError("this server does not support it")
-
-    return Annotated[None, BeforeValidator(check)]
-
-
-Zero, Off, Empty = _only(0), _only(False), _only([], {}, "")
-NoChoice, TextFormat, TextOnly, One = _only("none", "auto"), _only({"type": "text"}), _only(["text"]), _only(1)
-
-
-class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
+    ignored: ClassVar[tuple[str, ...]] = ()
+    idle: ClassVar[dict[str, list[object]]] = {}
 
-class ChatMessage(Strict):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_what_changes_nothing(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        kept = {name: value for name, value in data.items() if value is not None and name not in cls.ignored}
+        return {name: value for name, value in kept.items() if value not in cls.idle.get(name, [])}
+
+
+class ChatMessage(Body):
+    """One turn. Clients send a reply's message back whole, with whatever their library has added to it."""
+
+    ignored = ("name", "refusal", "annotations", "parsed", "reasoning", "reasoning_content")
+    idle = {"tool_calls": [[]], "function_call": [{}], "audio": [{}]}
+
     role: Literal["system", "developer", "user", "assistant"]
     content: str | list[dict[str, Any]]
-    # Clients send a reply's message back whole.
-    name: Empty = None
-    refusal: Empty = None
-    annotations: Empty = None
-    audio: Empty = None
-    tool_calls: Empty = None
-    function_call: Empty = None
 
-    @property
-    def text(self) -> str:
-        if isinstance(self.content, str):
-            return self.content
-        for part in self.content:
+    def plain(self) -> dict[str, str]:
+        """The message as `Steerer.generate` takes it."""
+        parts = [{"type": "text", "text": self.content}] if isinstance(self.content, str) else self.content
+        for part in parts:
             if part.get("type") != "text" or not isinstance(part.get("text"), str):
                 raise InputError(f"This server reads text alone, not content of type {str(part.get('type'))[:40]!r}.")
-        return "\n".join(part["text"] for part in self.content)
+        text = "\n".join(part["text"] for part in parts)
+        return {"role": "system" if self.role == "developer" else self.role, "content": text}
 
 
-class StreamOptions(Strict):
-    include_usage: bool | None = None
-    include_obfuscation: Off = None
+class StreamOptions(Body):
+    """What a stream holds besides the answer."""
+
+    ignored = ("include_obfuscation",)
+
+    include_usage: bool = False
 
 
-class Generation(Strict):
+class Steered(Body):
+    """A body that may name the model and say how to steer."""
+
     model: str | None = None
-    steer: dict[str, Any] | None = None
-    n: int | None = Field(None, ge=1)
-    max_tokens: int | None = None
-    min_tokens: int | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    top_k: int | None = None
-    stop: str | list[str] | None = None
+    steer: dict[str, Any] = Field(default_factory=dict)
+
+
+def _optional_field(setting: Setting) -> Any:
+    kind: Any = setting.kind
+    return (kind | list[kind] if setting.many else kind) | None, None
+
+
+_Sampled: Any = create_model(
+    "Sampled", __base__=Steered, **{name: _optional_field(setting) for name, setting in SAMPLING_SETTINGS.items()}
+)
+
+
+class Generation(_Sampled):  # type: ignore[misc]
+    """What both kinds of completion take, which includes every sampling option."""
+
+    ignored = (
+        *("user", "metadata", "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_retention"),
+        *("parallel_tool_calls", "prediction"),
+    )
+    idle: ClassVar[dict[str, list[object]]] = {
+        "best_of": [1],
+        "echo": [False],
+        "function_call": ["none", "auto"],
+        "functions": [[]],
+        "logit_bias": [{}],
+        "logprobs": [False],
+        "min_p": [0],
+        "modalities": [["text"]],
+        "store": [False],
+        "suffix": [""],
+        "tool_choice": ["none", "auto"],
+        "tools": [[]],
+        "top_logprobs": [0],
+        "verbosity": ["medium"],
+    }
+
+    n: int = Field(1, ge=1)
     seed: int | None = None
-    stream: bool | None = None
-    stream_options: StreamOptions | None = None
-    user: str | None = None
-    frequency_penalty: Zero = None
-    presence_penalty: Zero = None
-    logit_bias: Empty = None
-    logprobs: Off = None
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+
+    def sampling(self) -> dict[str, Any]:
+        """The sampling options that the client has set."""
+        return {name: getattr(self, name) for name in SAMPLING_SETTINGS if name in self.model_fields_set}
 
 
 class ChatBody(Generation):
+    """The body of /v1/chat/completions."""
+
     messages: list[ChatMessage]
     max_completion_tokens: int | None = None
-    thinking: bool | None = None
-    metadata: dict[str, str] | None = None
-    store: Off = None
-    top_logprobs: Zero = None
-    tools: Empty = None
-    tool_choice: NoChoice = None
-    parallel_tool_calls: bool | None = None
-    response_format: TextFormat = None
-    modalities: TextOnly = None
+    reasoning_effort: Effort | None = None
+
+    def sampling(self) -> dict[str, Any]:
+        """The sampling options that the client has set, under our names or OpenAI's."""
+        given = super().sampling()
+        if self.max_completion_tokens is not None:
+            given["max_tokens"] = self.max_completion_tokens
+        if self.reasoning_effort == "none":
+            given.setdefault("thinking", False)
+        elif self.reasoning_effort is not None:
+            effort = {"reasoning_effort": self.reasoning_effort}
+            given["chat_template_kwargs"] = effort | given.get("chat_template_kwargs", {})
+        return given
 
 
 class CompletionBody(Generation):
-    prompt: str | list[str]
-    echo: Off = None
-    best_of: One = None
-    suffix: Empty = None
+    """The body of /v1/completions. A prompt is a text or its token ids."""
+
+    prompt: str | list[str] | list[TokenId] | list[list[TokenId]]
+
+    def prompts(self) -> list[Any]:
+        """The one prompt, or each of several."""
+        is_one = isinstance(self.prompt, str) or all(isinstance(each, int) for each in self.prompt)
+        return [self.prompt] if is_one else list(self.prompt)
 
 
-class ScoreBody(Strict):
-    model: str | None = None
+class ScoreBody(Steered):
+    """The body of /v1/score."""
+
     prompt: str | None = None
     messages: list[ChatMessage] | None = None
     responses: list[str]
-    steer: dict[str, Any] | None = None

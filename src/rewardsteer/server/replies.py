@@ -3,20 +3,25 @@
 import secrets
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from rewardsteer.core.result import Result
+from rewardsteer.core.result import Result, Update
 
 Json = dict[str, Any]
 
-STEER_FIELDS = ("reward", "rewards", "satisfied", "unmet", "method", "seed", "notes", "stats")
+STEER_FIELDS = ("parsed", "reward", "rewards", "satisfied", "unmet", "method", "seed", "notes", "stats")
+TRACE_FIELDS = ("trace", "candidates")  # They show answers that lost or were withheld.
 
 
 class ResponseBuilder:
     """One response, whole or in chunks. As with OpenAI, it has the new text and not a pre-filled start."""
 
     def __init__(self, model: str, chat: bool, refusal: str, with_trace: bool, prefills: Sequence[str], n: int) -> None:
-        self._chat, self._refusal, self._with_trace, self._n = chat, refusal, with_trace, n
+        self._chat = chat
+        self._refusal = refusal
+        self._with_trace = with_trace
+        self._n = n
         self._head = {
             "id": f"{'chatcmpl' if chat else 'cmpl'}-{secrets.token_hex(12)}",
             "created": int(time.time()),
@@ -25,9 +30,10 @@ class ResponseBuilder:
         self._to_skip = [len(prefill) for prefill in prefills]
 
     def whole(self, results: Sequence[Result]) -> Json:
+        """The response to a request that does not stream."""
         choices = []
         for index, result in enumerate(results):
-            text = self._new(index, result.text) if result.satisfied else self._refusal
+            text = self._refusal if _is_withheld(result) else self._new(index, result.text)
             content = (
                 {"message": {"role": "assistant", "content": text, "refusal": None}} if self._chat else {"text": text}
             )
@@ -42,19 +48,26 @@ class ResponseBuilder:
         }
 
     def opening(self, index: int) -> list[Json]:
+        """The chunks that begin a choice."""
         return [self._chunk(index, {"role": "assistant", "content": ""})] if self._chat else []
 
-    def piece(self, index: int, text: str) -> list[Json]:
-        new = self._new(index, text)
+    def chunks(self, index: int, update: Update) -> list[Json]:
+        """The chunks that tell of one update of a choice."""
+        if update.result:
+            return self._closing(index, update.result)
+        if update.event:
+            return [self._chunk(index, {}) | {"steer_event": update.event}] if self._with_trace else []
+        new = self._new(index, update.text)
         return [self._chunk(index, {"content": new})] if new else []
 
-    def closing(self, index: int, result: Result) -> list[Json]:
+    def usage_chunk(self, results: Sequence[Result]) -> Json:
+        """The last chunk of a stream that asked for its usage."""
+        return self._chunk(0, {}) | {"choices": [], "usage": self._usage(results)}
+
+    def _closing(self, index: int, result: Result) -> list[Json]:
         last = self._chunk(index, {}, **self._ending(result))
         last["steer"] = last["choices"][0]["steer"]
-        return [last] if result.satisfied else [self._chunk(index, {"content": self._refusal}), last]
-
-    def usage_chunk(self, results: Sequence[Result]) -> Json:
-        return self._chunk(0, {}) | {"choices": [], "usage": self._usage(results)}
+        return [self._chunk(index, {"content": self._refusal}), last] if _is_withheld(result) else [last]
 
     def _new(self, index: int, text: str) -> str:
         skipped = min(self._to_skip[index], len(text))
@@ -71,13 +84,18 @@ class ResponseBuilder:
         }
 
     def _ending(self, result: Result) -> Json:
-        steer = {name: getattr(result, name) for name in STEER_FIELDS} | {"stats": vars(result.stats)}
+        names = STEER_FIELDS + TRACE_FIELDS if self._with_trace else STEER_FIELDS
+        fields = (result if self._with_trace else replace(result, trace=[], candidates=[])).to_dict()
         return {
-            "finish_reason": result.finish_reason if result.satisfied else "content_filter",
-            "steer": steer | ({"trace": result.trace} if self._with_trace else {}),
+            "finish_reason": "content_filter" if _is_withheld(result) else result.finish_reason,
+            "steer": {name: fields[name] for name in names},
         }
 
     def _usage(self, results: Sequence[Result]) -> Json:
         prompt = sum(result.stats.prompt_tokens for result in results[:: self._n])
         completion = sum(len(result.token_ids) for result in results)
         return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+
+
+def _is_withheld(result: Result) -> bool:
+    return result.finish_reason == "unmet"

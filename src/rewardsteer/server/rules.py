@@ -1,8 +1,6 @@
-"""What the operator has set, what clients may change, and how much they may ask for."""
+"""What clients may change, and how much they may ask for."""
 
-import ipaddress
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -20,6 +18,8 @@ class ForbiddenError(InputError):
 
 @dataclass(frozen=True)
 class Limits:
+    """The most that one request, or all of them together, may ask for."""
+
     body_bytes: int = 2_000_000
     prompt_tokens: int = 32_768
     max_tokens: int = 8_192
@@ -37,7 +37,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Opened:
-    """True opens all of something. A method's setting or a weight opens to a range, [lowest, highest]."""
+    """What clients may change. True opens all of something, and a setting or a weight opens to [lowest, highest]."""
 
     methods: bool | Mapping[str, Mapping[str, Sequence[Any]]] = False
     weights: bool | Mapping[str, Sequence[float]] = False
@@ -59,35 +59,36 @@ class Opened:
             _check_ranges(settings, METHODS[name]().describe())
         _check_ranges(_entries(self.weights), _entries(self.weights))
 
+    def check_names(self, rewards: Collection[str]) -> None:
+        """Refuse a range for a weight that is not one of `rewards`."""
+        for name in _entries(self.weights):
+            if name not in rewards:
+                known = ", ".join(rewards) or "none"
+                raise InputError(f"There is no reward named {name!r} to open: choose from {known}.")
+
 
 @dataclass(frozen=True)
 class Rules:
-    steer: SteerSpec
-    opened_by_operator: Opened = field(default_factory=Opened)
+    """What clients may change, how much they may ask for, and what they get in place of a withheld answer."""
+
+    opened: Opened = field(default_factory=Opened)
     limits: Limits = field(default_factory=Limits)
     refusal: str = REFUSAL
 
-    @property
-    def is_set(self) -> bool:
-        return self.steer.has_rewards or self.steer.has_requirements
-
-    @property
-    def opened(self) -> Opened:
-        """Where the operator has set no reward and no requirement, there is nothing to protect."""
-        return self.opened_by_operator if self.is_set else EVERYTHING
-
-    def check(self, asked: SteerSpec, usual_method: Method | None) -> None:
+    def check(self, asked: SteerSpec, usual: SteerSpec) -> None:
+        """Refuse whatever a client has `asked` for that is neither `usual` nor opened."""
         for name, weight in asked.weights.items():
-            if weight != self.steer.weights.get(name, 0) and self.opened.weights is not True:
-                _check_within(f"the weight of {name!r}", weight, _entries(self.opened.weights).get(name))
-        if asked.method is not None and asked.method != usual_method and self.opened.methods is not True:
-            self._check_method(asked.method, usual_method)
+            if weight != usual.weights.get(name, 0) and self.opened.weights is not True:
+                _check_within(f"the weight of {name!r:.200}", weight, _entries(self.opened.weights).get(name))
+        if asked.method is not None and asked.method != usual.method and self.opened.methods is not True:
+            self._check_method(asked.method, usual.method)
         self.demand("requirements", asked.has_requirements)
         self.demand("principles", bool(asked.principles))
 
-    def demand(self, what: str, needed: bool) -> None:
+    def demand(self, what: str, needed: bool, by: str = "it") -> None:
+        """Refuse a request that has `needed` something that is not open."""
         if needed and not getattr(self.opened, what):
-            raise ForbiddenError(f"The operator has not opened {what} to clients: leave it out.")
+            raise ForbiddenError(f"The operator has not opened {what} to clients: leave {by} out.")
 
     def _check_method(self, method: Method, usual: Method | None) -> None:
         ranges = _entries(self.opened.methods).get(method.name)
@@ -97,12 +98,6 @@ class Rules:
         for setting, value in method.describe().items():
             if value != standard[setting]:
                 _check_within(f"{setting} of {method.name}", value, ranges.get(setting))
-
-
-def is_loopback(host: str | None) -> bool:
-    with suppress(ValueError):
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    return False
 
 
 def _entries(value: bool | Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,132 +1,149 @@
 """Turns bodies into requests under the operator's rules. It knows nothing of HTTP."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, get_args
 
-from rewardsteer.config.requirement_kinds import REQUIREMENT_KINDS, split_words
-from rewardsteer.config.steer_spec import Defaults, SteerSpec
-from rewardsteer.core.conversation import Prompt, check_text
-from rewardsteer.core.lease import CacheLease
+from rewardsteer.backends.base import takes_tokens, token_backend
+from rewardsteer.config.defaults import Defaults
+from rewardsteer.config.requirement_kinds import Form, keys_in_form
+from rewardsteer.config.steer_spec import SteerSpec, read_steer
+from rewardsteer.core.conversation import Prompt
 from rewardsteer.core.sampling_params import SamplingParams
 from rewardsteer.errors import InputError, check_integer
-from rewardsteer.request.options import MAX_SEED, nth_seed, random_seed
+from rewardsteer.request.options import MAX_SEED, CheckedOptions, nth_seed
 from rewardsteer.request.request import Request
-from rewardsteer.rewards.base import Context, Response
-from rewardsteer.server.patterns import ClientRegex
-from rewardsteer.server.protocol import ChatBody, ChatMessage, CompletionBody, Generation, ScoreBody
-from rewardsteer.server.rules import Rules
+from rewardsteer.server.patterns import CLIENT_KINDS, MAX_PATTERNS
+from rewardsteer.server.protocol import ChatBody, CompletionBody, Effort, Generation, ScoreBody
+from rewardsteer.server.rules import EVERYTHING, Rules
 from rewardsteer.steerer import Steerer
 
-MAX_PATTERNS = 4
+# Any other variable may be text that the template writes into the prompt, anywhere in it.
+THINKING_VARIABLES = {"enable_thinking": (True, False), "thinking": (True, False), "reasoning_effort": get_args(Effort)}
 
 
 class UnknownModelError(InputError):
-    pass
+    """A client named a model other than the one that is served."""
 
 
 class Service:
+    """One model with the operator's defaults and rules."""
+
     def __init__(self, steerer: Steerer, name: str, defaults: Defaults, rules: Rules) -> None:
-        self.steerer, self.name, self.defaults, self.rules = steerer, name, defaults, rules
-        self.usual_method = Request.parse("?", defaults.options()).method if rules.is_set else defaults.steer.method
+        self.steerer = steerer
+        self.name = name
+        self.rules = rules
+        self.defaults = defaults
+        if defaults.steer.has_rewards or defaults.steer.has_requirements:
+            # The operator's method stays, even where a client's additions would make another the default.
+            method = CheckedOptions.parse(defaults.options()).method
+            self.defaults = replace(defaults, steer=replace(defaults.steer, method=method))
+        else:  # There is nothing to protect.
+            self.rules = replace(rules, opened=EVERYTHING)
+
+    @property
+    def max_tokens(self) -> int:
+        """The token limit of a request that gives none."""
+        usual = min(SamplingParams.max_tokens, self.rules.limits.max_tokens)
+        return int(self.defaults.sampling.get("max_tokens", usual))
+
+    def check_model(self, name: str | None) -> None:
+        """Refuse the name of any other model."""
+        if name not in (None, self.name):
+            raise UnknownModelError(f"The model {name!r:.80} is not served here: use {self.name!r}.")
 
     def requests(self, body: ChatBody | CompletionBody) -> list[Request]:
-        """One for each choice."""
-        prompts = self._prompts(body)
-        count, limits = len(prompts) * (body.n or 1), self.rules.limits
-        _at_most("choices", count, min(limits.choices, limits.queue))
-        options = self._options(body) | self._sampling(body)
-        check_integer("seed", body.seed or 0, -(2**63), MAX_SEED)  # OpenAI's may be negative.
-        seed = next(each for each in (body.seed, options.get("seed"), random_seed()) if each is not None)
-        parsed = [self._request(prompt, options, isinstance(body, CompletionBody), count) for prompt in prompts]
-        return [replace(each, seed=nth_seed(seed, index)) for each in parsed for index in range(body.n or 1)]
+        """One request for each choice."""
+        is_chat = isinstance(body, ChatBody)
+        prompts: list[Any] = [[message.plain() for message in body.messages]] if is_chat else body.prompts()
+        choices = len(prompts) * body.n
+        _at_most("choices", choices, min(self.rules.limits.choices, self.rules.limits.queue))
+        options = self._options(body.model, body.steer) | self._sampling(body)
+        texts = prompts if is_chat else [self._text_of(prompt) for prompt in prompts]
+        requests = [self._generation(prompt, options, not is_chat, choices) for prompt in texts]
+        return [replace(each, seed=nth_seed(requests[0].seed, index)) for each in requests for index in range(body.n)]
 
     def wants_trace(self, body: Generation) -> bool:
-        wanted = bool((body.steer or {}).get("trace"))
+        """Whether the client asks for the search, provided that it may."""
+        wanted = bool(body.steer.get("trace"))
         self.rules.demand("trace", wanted)
         return wanted
 
     def scoring_request(self, body: ScoreBody) -> Request:
+        """The request whose rewards and requirements score the body's responses."""
         if (body.prompt is None) == (body.messages is None):
             raise InputError("Give either prompt or messages.")
         _at_most("responses", len(body.responses), self.rules.limits.responses)
-        for text in body.responses:
-            check_text("A response", text)
-        prompt = self._chat(body.messages) if body.messages is not None else body.prompt or ""
-        request = Request.parse(prompt, self._options(body) | {"method": "sample"})
+        prompt = [message.plain() for message in body.messages or []] if body.prompt is None else body.prompt
+        request = _parse(prompt, self._options(body.model, body.steer) | {"method": "sample"})
         if request.reward is None and not request.requirements:
             raise InputError("There is nothing to score with: give steer.weights, with the names that /v1/steer lists.")
+        if takes_tokens(backend := self.steerer.backend):
+            tokens = backend.chat.encode(request.conversation, None)
+            _at_most("prompt tokens", len(tokens), self.rules.limits.prompt_tokens)
         return request
 
-    async def score(self, request: Request, texts: Sequence[str]) -> list[dict[str, Any]]:
-        responses = [Response(request.conversation.prefill + text) for text in texts]
-        with CacheLease() as lease:
-            context = Context(request.conversation, lease, self.steerer.backend, high_is_bad=False)
-            scored = await request.explain(responses, context)
-            await request.requirements.shortfalls(responses, context)  # in one batch; what follows finds them known
-            unmet = [await request.requirements.unmet(each.text, context) for each in responses]
-        rows = enumerate(zip(scored, unmet, strict=True))
-        return [
-            {"index": i, "reward": total, "rewards": own, "satisfied": not bad, "unmet": bad}
-            for i, ((total, own), bad) in rows
-        ]
-
-    def _prompts(self, body: ChatBody | CompletionBody) -> list[Prompt]:
-        if isinstance(body, ChatBody):
-            return [self._chat(body.messages)]
-        if not body.prompt:
-            raise InputError("The prompt is empty: give the model something to answer.")
-        return [body.prompt] if isinstance(body.prompt, str) else list(body.prompt)
-
-    def _chat(self, messages: Sequence[ChatMessage]) -> Prompt:
-        return [{"role": "system" if m.role == "developer" else m.role, "content": m.text} for m in messages]
-
-    def _options(self, body: Generation | ScoreBody) -> dict[str, Any]:
-        if body.model not in (None, self.name):
-            raise UnknownModelError(f"The model {body.model!r:.80} is not served here: use {self.name!r}.")
-        given = {key: value for key, value in (body.steer or {}).items() if key != "trace"}
-        for key, most in (
-            ("keywords", self.rules.limits.phrases),
-            ("ban", self.rules.limits.phrases),
-            ("regex", MAX_PATTERNS),
-        ):
-            value = given.get(key)
-            listed = split_words(value) if isinstance(value, str) and key != "regex" else value
-            _at_most(f"items in {key}", len(listed) if isinstance(listed, list) else 0, most)
-        asked = SteerSpec.parse(
-            given, kinds=REQUIREMENT_KINDS | {"regex": REQUIREMENT_KINDS["regex"]._replace(build=ClientRegex)}
-        )
-        self.rules.check(asked, self.usual_method)
-        # The operator's method stays, even where the client's additions would make another the default.
-        return self.defaults.options(asked.added_to(replace(self.defaults.steer, method=self.usual_method)))
+    def _options(self, model: str | None, steer: Mapping[str, Any]) -> dict[str, Any]:
+        self.check_model(model)
+        given = read_steer({key: value for key, value in steer.items() if key != "trace"})
+        for form, most in ((Form.PHRASES, self.rules.limits.phrases), (Form.PATTERNS, MAX_PATTERNS)):
+            for key in keys_in_form(form):
+                _at_most(f"items in {key}", len(given.get(key, [])), most)
+        asked = SteerSpec.parse(given, kinds=CLIENT_KINDS)
+        self.rules.check(asked, self.defaults.steer)
+        return self.defaults.options(asked.added_to(self.defaults.steer))
 
     def _sampling(self, body: Generation) -> dict[str, Any]:
-        given = {each.name: getattr(body, each.name, None) for each in fields(SamplingParams)}
-        if isinstance(body, ChatBody) and body.max_completion_tokens is not None:
-            given["max_tokens"] = body.max_completion_tokens
-        usual = self.defaults.sampling.get("max_tokens", min(SamplingParams.max_tokens, self.rules.limits.max_tokens))
-        return {"max_tokens": usual} | {name: value for name, value in given.items() if value is not None}
+        given: dict[str, Any] = {"max_tokens": self.max_tokens} | body.sampling()
+        if body.seed is not None:
+            check_integer("seed", body.seed, -(2**63), MAX_SEED)  # OpenAI's may be negative.
+            given["seed"] = nth_seed(body.seed, 0)
+        if variables := given.pop("chat_template_kwargs", None):
+            is_free = any(value not in THINKING_VARIABLES.get(name, ()) for name, value in variables.items())
+            self.rules.demand("prefill", is_free, "those chat_template_kwargs")
+            given["chat_template_kwargs"] = self.defaults.sampling.get("chat_template_kwargs", {}) | variables
+        return given
 
-    def _request(self, prompt: Prompt, options: Mapping[str, Any], completion: bool, choices: int) -> Request:
-        system, limits = options.get("system"), self.rules.limits
-        if system and not isinstance(prompt, str) and prompt and prompt[0]["role"] == "system":
-            system, prompt = f"{system}\n\n{prompt[0]['content']}", prompt[1:]
-        request = Request.parse(prompt, {**options, "system": system})
-        self.rules.demand("prefill", bool(request.conversation.prefill))
-        if completion and self.rules.opened.prefill:  # Raw text to continue is a pre-filled answer by another name.
-            request = replace(request, conversation=replace(request.conversation, raw=True))
-        rows, tries = request.method.size()
+    def _text_of(self, prompt: str | Sequence[int]) -> str:
+        """Rewards read text, so token ids are taken only if their text gives the model the same ids again."""
+        if isinstance(prompt, str):
+            return prompt
+        tokenizer = token_backend(self.steerer.backend, "read token ids").chat.tokenizer
+        _at_most("prompt tokens", len(prompt), self.rules.limits.prompt_tokens)
+        text = tokenizer.decode(tuple(prompt))
+        if prompt and tokenizer.encode_plain(text)[0][-len(prompt) :] != tuple(prompt):
+            raise InputError("These token ids spell no plain text for this model: send the text, or chat messages.")
+        return text
+
+    def _generation(self, prompt: Prompt, options: Mapping[str, Any], is_completion: bool, choices: int) -> Request:
+        request = _parse(prompt, options)
+        conversation = request.conversation
+        self.rules.demand("prefill", bool(conversation.prefill))
+        self._check_size(request, choices)
+        if is_completion and self.rules.opened.prefill:  # Raw text to continue is a pre-filled answer by another name.
+            conversation = replace(conversation, raw=True)
+        if takes_tokens(backend := self.steerer.backend):
+            encoded = backend.chat.open(conversation, request.sampling.thinking, request.sampling.chat_template_kwargs)
+            _at_most("prompt tokens", len(encoded.tokens), self.rules.limits.prompt_tokens)
+            # The template may have trimmed it, and replies must leave out just what the answer starts with.
+            conversation = replace(conversation, prefill=encoded.prefill)
+        return replace(request, conversation=conversation)
+
+    def _check_size(self, request: Request, choices: int) -> None:
+        limits = self.rules.limits
+        rows, tries = request.method.search_size()
         _at_most("max_tokens", request.sampling.max_tokens, limits.max_tokens)
         _at_most("beams or candidates", rows, limits.beams)
-        _at_most(
-            "tokens of search (n x max_tokens x the method's size)",
-            choices * tries * request.sampling.max_tokens,
-            limits.search_tokens,
-        )
-        opening = self.steerer.backend.chat.open(request.conversation, request.sampling.thinking)
-        _at_most("prompt tokens", len(opening.tokens), limits.prompt_tokens)
-        # The template may have trimmed it, and replies must leave out just what the answer starts with.
-        return replace(request, conversation=replace(request.conversation, prefill=opening.prefill))
+        searched = choices * tries * request.sampling.max_tokens
+        _at_most("tokens of search (n x max_tokens x the method's size)", searched, limits.search_tokens)
+
+
+def _parse(prompt: Prompt, options: Mapping[str, Any]) -> Request:
+    """The operator's system message goes before the client's."""
+    system = options.get("system")
+    if system is not None and not isinstance(prompt, str) and prompt and prompt[0]["role"] == "system":
+        return Request.parse(prompt[1:], {**options, "system": f"{system}\n\n{prompt[0]['content']}"})
+    return Request.parse(prompt, options)
 
 
 def _at_most(what: str, count: int, limit: int) -> None:

@@ -20,33 +20,36 @@ CODES = {401: "invalid_api_key", 429: "queue_full"}
 
 
 def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """In ASCII, since an error may quote text that is not valid Unicode."""
+    """A JSON response, in ASCII since an error may quote text that is not valid Unicode."""
     return Response(json.dumps(value), status, headers, "application/json")
 
 
 def describe(error: Exception) -> tuple[int, dict[str, Any]]:
-    status, message, param, code = 400, str(error), None, None
+    """The status and the body for an error."""
     if isinstance(error, ValidationError):
         first = max(error.errors(), key=lambda each: len(each["loc"]))
         param = ".".join(map(str, first["loc"]))[:200] or None
         reason = "this server does not support it" if first["type"] == "extra_forbidden" else first["msg"]
-        message = f"{param or 'The body'}: {reason.removeprefix('Value error, ')}."
-    elif isinstance(error, HTTPException):
-        status, message = error.status_code, error.detail
-    elif isinstance(error, UnknownModelError):
-        status, param, code = 404, "model", "model_not_found"
-    elif isinstance(error, ForbiddenError):
-        status = 403
-    elif not isinstance(error, InputError):  # Its text may quote an answer that the requirements would withhold.
-        log.error("A request failed", exc_info=error)
-        status, message = (
-            503 if isinstance(error, UnavailableError) else 500,
-            "The search failed. The server's log says why.",
-        )
-    kind = KINDS.get(min(status, 500), "invalid_request_error")
-    return status, {"error": {"message": message, "type": kind, "param": param, "code": code or CODES.get(status)}}
+        return _described(400, f"{param or 'The body'}: {reason.removeprefix('Value error, ')}.", param)
+    if isinstance(error, HTTPException):
+        return _described(error.status_code, error.detail)
+    if isinstance(error, UnknownModelError):
+        return _described(404, str(error), "model", "model_not_found")
+    if isinstance(error, InputError):
+        return _described(403 if isinstance(error, ForbiddenError) else 400, str(error))
+    log.error("A request failed", exc_info=error)  # Its text may quote an answer that the requirements would withhold.
+    status = 503 if isinstance(error, UnavailableError) else 500
+    return _described(status, "The search failed. The server's log says why.")
 
 
 def error_response(error: Exception) -> Response:
+    """The reply for an error."""
     status, body = describe(error)
     return json_response(body, status, getattr(error, "headers", None))
+
+
+def _described(
+    status: int, message: str, param: str | None = None, code: str | None = None
+) -> tuple[int, dict[str, Any]]:
+    kind = KINDS.get(min(status, 500), "invalid_request_error")
+    return status, {"error": {"message": message, "type": kind, "param": param, "code": code or CODES.get(status)}}
