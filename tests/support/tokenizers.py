@@ -1,7 +1,22 @@
-"""Tiny tokenizers of the kinds other than byte-level BPE."""
+"""Tiny tokenizers of each kind."""
+
+import json
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
+
+from support import tiny
+
+
+def byte_level(template=tiny.CHATML, think_tokens=True):
+    """The tiny models' tokenizer. Without `think_tokens` it spells the think tags with ordinary tokens."""
+    whole = tiny.tokenizer(template)
+    if think_tokens:
+        return whole
+    description = json.loads(whole.backend_tokenizer.to_str())
+    description["added_tokens"] = [token for token in description["added_tokens"] if token["special"]]
+    inner = Tokenizer.from_str(json.dumps(description))
+    return PreTrainedTokenizerFast(tokenizer_object=inner, chat_template=template, **whole.special_tokens_map)
 
 
 def sentencepiece():

@@ -18,7 +18,7 @@ def whole(chat, prompt, tokens):
     if not text.lstrip().startswith("<think>"):
         return text, "", False
     thoughts, closed, answer = text.lstrip().removeprefix("<think>").partition("</think>")
-    return answer.lstrip(), thoughts.strip(), not closed
+    return answer.lstrip(), thoughts.strip().rstrip("\ufffd").strip(), not closed
 
 
 def pieces(pretrained, rng):

@@ -1,16 +1,19 @@
 """A policy's side of a conversation: the tokens that open its answer, and the text of the tokens that follow."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rewardsteer.core.conversation import Conversation, Message
+from rewardsteer.core.sampling_params import SamplingParams
+from rewardsteer.core.token_filter import TokenFilter
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.errors import InputError
 from rewardsteer.tokenization.cache import EncodingCache
 from rewardsteer.tokenization.incremental import Decoded
 from rewardsteer.tokenization.template import Template, Variables, template_of
+from rewardsteer.tokenization.thinking_budget import ThinkingBudget
+from rewardsteer.tokenization.thought_marks import marks_of, thinking_switches
 from rewardsteer.tokenization.thoughts import Thought, ThoughtReader
 from rewardsteer.tokenization.tokenizer import Tokenizer
 
@@ -21,7 +24,7 @@ ANCHOR = 4
 
 
 class EncodedPrompt(NamedTuple):
-    """The template is applied once. From then on an answer only appends ids."""
+    """The tokens that an answer follows. The template is applied once, and from then on an answer only appends ids."""
 
     tokens: Tokens
     prefill: str = ""
@@ -29,6 +32,11 @@ class EncodedPrompt(NamedTuple):
     in_thought: bool = False
     conversation: Conversation | None = None  # in place of tokens, where the server applies the template
     thought_opener: int | None = None  # the token with which the model may begin a thought by itself
+
+    @property
+    def may_think(self) -> bool:
+        """Whether a thought can come before the answer."""
+        return self.in_thought or self.thought_opener is not None
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,7 @@ class Reading:
 
     @property
     def in_thought(self) -> bool:
-        """Whether the next token belongs to a thought."""
+        """Whether the next token belongs to a thought or its marks."""
         return self.thought.is_open
 
     @property
@@ -54,11 +62,10 @@ class Reading:
         """How many tokens come before the answer, or None while a thought is open or may yet be opened."""
         return self.thought.answer_start
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.text, self.thoughts, self.in_thought))
-
 
 class Chat:
+    """One policy's tokenizer, template, context length and end tokens, which together turn chats into tokens."""
+
     def __init__(
         self,
         pretrained: "PreTrainedTokenizerBase",
@@ -66,16 +73,18 @@ class Chat:
         end_tokens: frozenset[int],
         template: str | None = None,
     ) -> None:
-        self.context, self.end_tokens = context, end_tokens
+        self.context = context
+        self.end_tokens = end_tokens
         source = template_of(pretrained, template)
         self.tokenizer = Tokenizer(pretrained, source)
         self._template = Template(pretrained, source, self.tokenizer, "user") if source else None
+        marks = marks_of(pretrained, source, self.tokenizer)
+        self._thoughts = ThoughtReader(self.tokenizer, marks) if marks else None
         self._prompts: EncodingCache[EncodedPrompt] = EncodingCache(lambda prompt: len(prompt.tokens))
-        self._think, self._end_think = self.tokenizer.token_id("<think>"), self.tokenizer.token_id("</think>")
-        self._thoughts = None if self._think is None else ThoughtReader(self.tokenizer, "<think>", "</think>")
 
     @property
     def has_template(self) -> bool:
+        """Whether the model takes a chat, as opposed to only continuing text."""
         return self._template is not None
 
     def open(
@@ -89,23 +98,29 @@ class Chat:
 
     def encode(self, conversation: Conversation, thinking: bool | None, variables: Variables | None = None) -> Tokens:
         """The tokens that come before the answer, however many they are. `variables` go to the template."""
-        switch = {} if thinking is None else {"enable_thinking": thinking}
-        tokens = self._encode(conversation, {**switch, **(variables or {})})
-        if thinking is False and self._opens_thought(tokens):  # The template always opens one, so close it.
-            return (*tokens, *self.tokenizer.encode_marked("\n</think>\n\n"))
-        return tokens
+        return self._encode(conversation, self._render(conversation, thinking, variables))
+
+    def thinking_filters(self, prompt: EncodedPrompt, sampling: SamplingParams) -> tuple[TokenFilter, ...]:
+        """What closes a thought after `prompt` in time: at once, if thinking is off and the model begins one anyway."""
+        if not (self._thoughts and prompt.may_think):
+            return ()
+        budget = 0 if sampling.thinking is False else sampling.thinking_budget
+        room = min(sampling.max_tokens, self.context - len(prompt.tokens))
+        return (ThinkingBudget.of(self._thoughts, prompt.in_thought, budget, room),)
 
     def read(self, prompt: EncodedPrompt, tokens: Tokens, since: Reading | None = None) -> Reading:
         """The answer's text, with a reasoning model's thoughts set apart.
 
         `since` is any earlier reading by this chat. The tokens that both begin with are not decoded again.
         """
-        if tokens and tokens[-1] in self.end_tokens:
-            tokens = tokens[:-1]
+        has_ended = bool(tokens) and tokens[-1] in self.end_tokens
+        tokens = tokens[:-1] if has_ended else tokens
         since = since or Reading("")
         thought = Thought()
-        if self._thoughts and (prompt.in_thought or prompt.thought_opener is not None):
+        if self._thoughts and prompt.may_think:
             thought = self._thoughts.read(tokens, prompt.in_thought, since.thought)
+        if has_ended and not thought.has_begun:  # What looked like the start of a mark was the whole answer.
+            thought = Thought()
         if thought.is_open:
             return Reading("", thought)
         start = thought.answer_start or 0
@@ -115,34 +130,39 @@ class Chat:
         return Reading(text, thought, answer)
 
     def _open(self, conversation: Conversation, thinking: bool | None, variables: Variables | None) -> EncodedPrompt:
-        prefill = conversation.prefill
-        tokens = self.encode(conversation, thinking, variables)
+        rendered = self._render(conversation, thinking, variables)
+        tokens = self._encode(conversation, rendered)
         if len(tokens) >= self.context:
             raise InputError(f"The prompt has {len(tokens):,} tokens and the model reads {self.context:,}: shorten it.")
-        if prefill and not self.tokenizer.decode(tokens[-ANCHOR:])[-1:].isspace():
-            prefill = prefill.rstrip()  # as the template did
-        return EncodedPrompt(
-            tokens,
-            prefill,
-            tokens[-ANCHOR:] if prefill or conversation.raw or not self._template else (),
-            self._opens_thought(tokens),
-            thought_opener=self._thoughts.first_token if self._thoughts and not prefill else None,
-        )
+        anchor = tokens[-ANCHOR:]
+        if prefill := conversation.prefill:
+            is_trimmed = not self.tokenizer.decode(anchor)[-1:].isspace()
+            return EncodedPrompt(tokens, prefill.rstrip() if is_trimmed else prefill, anchor)
+        prompt = EncodedPrompt(tokens, anchor=anchor if rendered is None else ())
+        if self._thoughts is None or self._thoughts.marks.is_over_after(rendered or ""):
+            return prompt
+        if self._thoughts.marks.is_open_after(rendered or ""):
+            return prompt._replace(in_thought=True)
+        return prompt._replace(thought_opener=self._thoughts.opening_tokens[0])
 
-    def _encode(self, conversation: Conversation, variables: Variables) -> Tokens:
-        messages, prefill = conversation.messages, conversation.prefill
-        template = None if conversation.raw else self._template
-        if template and prefill:
-            messages = (*messages, Message("assistant", prefill))
-            return template.encode(messages, variables, continue_final_message=True)
-        if template:
-            return template.encode(messages, variables, add_generation_prompt=True)
+    def _render(self, conversation: Conversation, thinking: bool | None, variables: Variables | None) -> str | None:
+        """The template's text, unless the model is to continue the conversation as plain text."""
+        if self._template is None or conversation.raw:
+            return None
+        variables = {**thinking_switches(self._template.source, thinking), **(variables or {})}
+        if conversation.prefill:
+            messages = (*conversation.messages, Message("assistant", conversation.prefill))
+            return self._template.render(messages, variables, continue_final_message=True)
+        rendered = self._template.render(conversation.messages, variables, add_generation_prompt=True)
+        return self._thoughts.marks.skipped(rendered) if self._thoughts and thinking is False else rendered
+
+    def _encode(self, conversation: Conversation, rendered: str | None) -> Tokens:
+        if rendered is not None:
+            return self.tokenizer.encode_marked(rendered)
         text = conversation.transcript()
-        if any(message.role == "assistant" for message in messages):
+        prefill = conversation.prefill
+        if any(message.role == "assistant" for message in conversation.messages):
             text += f"\n\nAssistant: {prefill}" if prefill else "\n\nAssistant:"
         elif prefill:
             text += f"\n\n{prefill}"
         return self.tokenizer.encode_plain(text)[0]
-
-    def _opens_thought(self, tokens: Tokens) -> bool:
-        return self._think in tokens[-ANCHOR:] and self._end_think not in tokens[-ANCHOR:]

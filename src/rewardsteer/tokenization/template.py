@@ -34,7 +34,7 @@ class Template:
         self, pretrained: "PreTrainedTokenizerBase", source: str, tokenizer: Tokenizer, main_role: str = "assistant"
     ) -> None:
         self._pretrained = pretrained
-        self._source = source
+        self.source = source
         self._tokenizer = tokenizer
         own_names = inspect.signature(pretrained.apply_chat_template).parameters.keys() - {"documents"}
         self._reserved = {*own_names, "messages", "conversations", "self"}
@@ -57,7 +57,7 @@ class Template:
             messages = [Message(first.role, f"{system.content}\n\n{first.content}"), *rest]
         self._check_shown(messages[-1].role)
         escaped = [Message(role, self._tokenizer.escape(content)) for role, content in messages]
-        settings = {name: self._escaped(value) for name, value in (variables or {}).items() if name in self._source}
+        settings = {name: self._escaped(value) for name, value in (variables or {}).items() if name in self.source}
         try:
             return self._apply(escaped, self._in_parts, **settings, **options)
         except Exception as error:  # A template can raise whatever it likes.
@@ -69,7 +69,7 @@ class Template:
             {"role": role, "content": [{"type": "text", "text": content}] if in_parts else content}
             for role, content in messages
         ]
-        return str(self._pretrained.apply_chat_template(chat, chat_template=self._source, tokenize=False, **options))
+        return str(self._pretrained.apply_chat_template(chat, chat_template=self.source, tokenize=False, **options))
 
     def _escaped(self, value: Any) -> Any:
         if isinstance(value, str):
