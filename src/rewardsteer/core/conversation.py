@@ -13,6 +13,8 @@ MAX_CHARACTERS = 4_000_000
 
 
 class Message(NamedTuple):
+    """One turn of a chat."""
+
     role: str
     content: str
 
@@ -28,6 +30,7 @@ class Conversation:
 
     @classmethod
     def parse(cls, prompt: Prompt, system: str | None = None) -> Self:
+        """The checked form of a user's prompt. A last assistant turn becomes the start of the answer."""
         messages = _read_messages(prompt)
         if system is not None:
             if messages and messages[0].role == "system":
@@ -51,6 +54,7 @@ class Conversation:
         return self.instruction if self.given_as_text else [message._asdict() for message in self.messages]
 
     def with_instruction(self, instruction: str) -> Self:
+        """The same conversation with another last user turn."""
         return replace(self, messages=(*self.messages[:-1], Message("user", instruction)))
 
     def transcript(self) -> str:
@@ -61,6 +65,7 @@ class Conversation:
 
 
 def check_text(name: str, text: object) -> str:
+    """`text`, if it is valid Unicode within the length limit. The error calls it `name`."""
     if not isinstance(text, str):
         raise InputError(f"{name} must be text, not {type(text).__name__}.")
     if len(text) > MAX_CHARACTERS:
