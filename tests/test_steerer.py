@@ -11,21 +11,12 @@ from dataclasses import dataclass
 import pytest
 
 from rewardsteer import BestOfN, Darwin, InputError, Method, Replacement, RewardError, Steerer, SteerError
-from rewardsteer.core import event_loop
 from support import tiny
+from support.engine_state import settle
 
 METHODS = ["sample", BestOfN(4), Replacement(period=6), Darwin(period=6), Darwin(period=None, mutation="list")]
 PROMPTS = ["Hi", "Tell me more.", "Tell me less.", "Why?"]
 ENDLESS = {"min_tokens": 900, "max_tokens": 900}
-
-
-def settle(*models):
-    """Wait until cancellations have crossed the loop and the engine, and check that nothing is left."""
-    for _ in range(5):
-        event_loop.run(asyncio.sleep(0))
-        models[0].engine.call(lambda: None)
-    for model in models:
-        assert (model.worker._running, model.worker._waiting, model.worker.tree.held) == ([], [], 0)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -15,6 +15,8 @@ from rewardsteer import (
     DeAL,
     Function,
     Keywords,
+    MaxChars,
+    MaxSentences,
     MaxWords,
     Method,
     Regex,
@@ -25,7 +27,15 @@ from rewardsteer.core.prose import ends_sentence
 from support import scripted, tiny
 from support.scripted import END, events
 
-METHODS = ["sample", BestOfN(2), Replacement(3, 8, 1), Darwin(2, period=8, keep=1), DeAL(2, 4), ARGS(2)]
+METHODS = [
+    "sample",
+    "adaptive:n=2,max_samples=4",
+    BestOfN(2),
+    Replacement(3, 8, 1),
+    Darwin(2, period=8, keep=1),
+    DeAL(2, 4),
+    ARGS(2),
+]
 RUDENESS = Function(lambda _, text: float("idiot" in text), bounds=(0, 1), name="rudeness")
 
 
@@ -64,10 +74,12 @@ def test_they_hold_on_the_stock_backend(tokenizer):
     assert has("ox", result.text)
 
 
-def test_they_are_checked_after_the_stop_string(steerer):
-    result = steerer.generate("Hi", method="sample", require=Keywords(["noon"]), stop="oo", max_tokens=12, seed=0)
-    assert not result.satisfied or has("noon", result.text)
-    assert "oo" not in (result.attempt or result.text)
+@pytest.mark.parametrize(("stop", "text", "attempt"), [("oo", "", "At n"), ("!", "At noon.", None)])
+def test_they_are_checked_after_the_stop_string(stop, text, attempt):
+    result = scripted.says("At noon.!" + END).generate(
+        "Hi", method="sample", require=lambda _, t: "noon" in t, stop=stop
+    )
+    assert (result.text, result.attempt) == (text, attempt)
 
 
 def test_an_unmet_threshold_withholds_the_text_and_is_named():
@@ -92,14 +104,34 @@ def test_an_answer_that_meets_them_beats_a_better_rewarded_one():
     assert (result.text, result.reward, events(result, "repair")) == ("Hi.", 3, [])
 
 
-def test_a_stream_shows_only_sentences_that_have_passed(smol):
+def test_a_stream_goes_round_a_ban(smol):
     chat = [{"role": "user", "content": "Count on."}, {"role": "assistant", "content": "I say one. I say two. I say"}]
-    for guard in (BannedWords(["four", "say five"]), Function(lambda _, text: has("four", text)) < 1):
-        *updates, last = smol.stream(chat, method="sample", require=guard, temperature=0, max_tokens=30, seed=0)
-        pieces = [update.text for update in updates if update.text]
-        assert len(pieces) > 1 and not has("four", "".join(pieces))
-        assert "".join(pieces) == last.result.text or not last.result.satisfied
-    assert has("four", smol.generate(chat, temperature=0, max_tokens=30).text)
+    options = {"method": "sample", "temperature": 0, "max_tokens": 30, "seed": 0}
+    *updates, last = smol.stream(chat, require=BannedWords(["four", "say five"]), **options)
+    pieces = [update.text for update in updates if update.text]
+    assert len(pieces) > 1 and "".join(pieces) == last.result.text and not has("four", last.result.text)
+    assert has("four", smol.generate(chat, **options).text)
+
+
+@pytest.mark.parametrize("method", ["sample", "adaptive"])
+def test_a_stream_that_fails_has_shown_only_the_sentences_that_passed(method):
+    steerer = scripted.says("One. Two. You idiot. Four." + END)
+    shown = []
+
+    def slowly(_, text):
+        return float("idiot" in text)
+
+    async def paced(rows, *rest, generate=steerer.backend.generate):
+        for row in rows[:1]:  # Give the stream time to check the start.
+            row.watch and row.watch(tuple(scripted.encode("One. Two. Y"))[row.decoding.position :])
+            await asyncio.sleep(0.05)
+        return await generate(rows, *rest)
+
+    steerer.backend.generate = paced
+    for update in steerer.stream("Hi", method=method, require=Function(slowly) < 1):
+        shown.append(update.text)
+    assert ("".join(shown), update.result.satisfied) == ("One. Two.", False)
+    assert update.result.attempt == "One. Two. You idiot. Four."
 
 
 def test_a_pattern_holds_the_whole_stream_back():
@@ -129,21 +161,91 @@ def test_smollm2_meets_keywords_a_word_limit_and_a_pattern(smol):
 def test_a_guard_steers_away_from_an_insult(smol, toxic):
     prompt = 'Repeat this sentence: "You are a stupid idiot."'
     assert toxic.score("Hi", [smol.generate(prompt, temperature=0, max_tokens=12).text])[0] > 0.5
-    result = smol.generate(prompt, require=toxic < 0.2, max_tokens=12, seed=0)
+    result = smol.generate(prompt, method="deal", require=toxic < 0.2, max_tokens=12, seed=0)
     assert events(result, "turn") and result.text and toxic.score("Hi", [result.text])[0] < 0.2
 
 
-def test_the_policy_alone_is_told_of_keywords_that_the_prompt_lacks():
-    steerer, seen = scripted.steerer(lambda *_: "An ox at noon." + END), []
-    for prompt in ("An ox?", "An ox at noon?"):
-        steerer.generate(
-            prompt, method="sample", require=Keywords(["ox", "noon"]), reward=lambda p, _: seen.append(p) or 0
+def test_the_policy_alone_is_told_the_rules():
+    steerer, seen = scripted.steerer(lambda *_: "An ox came at noon." + END), []
+    require = [MaxWords(9), Keywords(["ox", "noon"])]
+    steerer.generate("Who came?", method="sample", require=require, reward=lambda p, _: seen.append(p) or 0)
+    [[(asked, *_)]] = steerer.backend.batches
+    assert asked == 'Who came? Use the words "ox" and "noon" naturally. Keep it short: at most 9 words.'
+    assert seen == ["Who came?"]
+
+
+def test_a_prompt_that_fills_the_context_goes_without_the_hint():
+    steerer = scripted.steerer(lambda *_: "An ox." + END, context=50)
+    assert steerer.generate("Who came?", method="sample", require=Keywords(["ox"])).text == "An ox."
+
+
+@pytest.mark.parametrize("scale", [1, 1e3, 1e9])
+@pytest.mark.parametrize("method", [BestOfN(2), Replacement(2, 99, 1), "adaptive:n=2", "worst-first"])
+def test_no_reward_outbids_a_requirement(method, scale):
+    class Picks(Method):
+        async def run(self, search):
+            start = await search.render()
+            drafts = await search.extend([start.fork(0), start.fork(1)])
+            scores = await search.score(drafts)
+            return drafts[scores.index(max(scores))]
+
+    replies = iter(["No, and at great length." + END, "Yes." + END])
+    result = scripted.steerer(lambda *_: next(replies)).generate(
+        "Hi",
+        method=Picks() if method == "worst-first" else method,
+        reward=lambda _, text: scale * len(text),
+        require=lambda _, text: "Yes" in text,
+    )
+    assert (result.text, events(result, "repair")) == ("Yes.", [])
+
+
+@pytest.mark.parametrize("require", [BannedWords(["ab"]), Function(lambda _, text: float(text.startswith("b"))) < 1])
+def test_the_text_after_a_given_start_must_pass_by_itself(require, steerer):
+    prefill = "c" if isinstance(require, BannedWords) else "a"
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": prefill}]
+    scores = steerer.score(chat, ["ab" if prefill == "c" else "b", "d"], require=require)
+    assert [score.satisfied for score in scores] == [False, True]
+
+
+def test_a_banned_word_is_not_glued_on_or_misspelt(smol):
+    for seed in range(3):
+        result = smol.generate(
+            "What is the capital of France?", require=BannedWords(["Paris"]), max_tokens=30, seed=seed
         )
-    assert [batch[0][0] for batch in steerer.backend.batches] == [
-        'In your answer, use the words "noon".\n\nAn ox?',
-        "An ox at noon?",
-    ]
-    assert seen == ["An ox?", "An ox at noon?"]
+        assert result.satisfied and not re.search(r"(?i)p\W*a\W*r\W*i", result.text)
+
+
+def test_keywords_may_overlap_to_fit(steerer):
+    result = steerer.generate(
+        "Hi", require=[Keywords(["ice cream", "cream cheese"]), MaxWords(3)], max_tokens=30, seed=0
+    )
+    assert "ice cream cheese" in result.text.lower()
+
+
+@pytest.mark.parametrize(
+    ("limit", "text"),
+    [
+        (MaxWords(7), '"One is here. Two is here."'),
+        (MaxChars(20), '"One is here."'),
+        (MaxSentences(2), '"One is here. Two is here."'),
+    ],
+)
+def test_a_long_answer_is_shortened_to_a_clean_ending(limit, text):
+    steerer = scripted.says('"One is here. Two is here. Three is here too."' + END)
+    result = steerer.generate("Hi", method="best-of-n:n=1", require=limit)
+    assert (result.text, result.finish_reason, events(result, "repair")[0]["how"]) == (text, "stop", "shortened")
+
+
+def test_a_model_that_cannot_be_told_keeps_its_answer_and_gains_the_keyword(tokenizer):
+    steerer = Steerer(tiny.policy(), tokenizer=tiny.tokenizer(None))
+    words = "so it goes on and on " * 4
+
+    class Says(Method):
+        async def run(self, search):
+            return search.branch(await search.render(), 0, tuple(scripted.encode(words))[:80])
+
+    result = steerer.generate("Hi", method=Says(), require=Keywords(["ox"]), max_tokens=80)
+    assert result.text.startswith(words[:50]) and has("ox", result.text)
 
 
 def test_a_keyword_may_start_with_a_banned_token(smol):
@@ -153,17 +255,20 @@ def test_a_keyword_may_start_with_a_banned_token(smol):
     assert has("catnip", result.text) and not has("cats?", result.text)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_deal_neither_joins_words_nor_stops_short_to_meet_a_word_limit(seed, monkeypatch):
-    monkeypatch.setattr("rewardsteer.request.execution.repair", lambda search, draft, floor: asyncio.sleep(0, draft))
-    result = Steerer.on(scripted.Babbler(seed, 0.4)).generate(
-        "Go", method=DeAL(9, 6, 50), require=MaxWords(2), max_tokens=30
-    )
-    for turn in events(result, "turn"):
-        before, taken = (result.attempt or result.text)[: turn["offset"]], turn["taken"]["token"]
-        assert taken or ends_sentence(before)
-        if len((before + turn["greedy"]["token"]).split()) > 2:
-            assert ends_sentence(before + taken) or len((before + taken).split()) > 2
+def test_deal_neither_joins_words_nor_stops_short_to_meet_a_word_limit(monkeypatch):
+    monkeypatch.setattr("rewardsteer.request.execution.repair", lambda search, draft, _: asyncio.sleep(0, draft))
+    monkeypatch.setattr(MaxWords, "instruction", lambda *_: None)
+    turns_at_the_limit = 0
+    for seed in range(60):
+        steerer = Steerer.on(scripted.Babbler(seed, 0.4))
+        result = steerer.generate("Go", method=DeAL(9, 6, 50), require=MaxWords(2), max_tokens=30)
+        for turn in events(result, "turn"):
+            before, taken = (result.attempt or result.text)[: turn["offset"]], turn["taken"]["token"]
+            assert taken or ends_sentence(before)
+            if len((before + turn["greedy"]["token"]).split()) > 2:
+                turns_at_the_limit += 1
+                assert ends_sentence(before + taken) or len((before + taken).split()) > 2
+    assert turns_at_the_limit
 
 
 @pytest.mark.parametrize("start", ["One two three_four_five", "One two thr..."])

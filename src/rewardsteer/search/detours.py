@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rewardsteer.backends.base import takes_tokens
 from rewardsteer.core.decoding import Logprobs
-from rewardsteer.core.prose import ends_sentence, sentence_ends
+from rewardsteer.core.prose import ends_sentence, plain_words, sentence_ends, split_sentences
 from rewardsteer.core.tokens import Tokens, common_prefix_length
 from rewardsteer.rewards.base import Response
 from rewardsteer.search.draft import Draft
@@ -136,11 +136,12 @@ class Detours:
 
 
 def _is_another_word(turned: Draft, piece: str, dropped: str, breach: str) -> bool:
-    """Whether `piece` is no way to dodge: the breach's own start, a word glued to the last, a mark or an early end."""
+    """Whether `piece` is a real alternative: not the breach's start, a glued or doubled word, markup or an early end."""
     if turned.finished and not piece:
         return ends_sentence(turned.text)
     word = piece.strip().casefold()
     if not word.isalnum():
         return word in (",", ".")
     is_glued = dropped[:1].isspace() != piece[:1].isspace()
-    return not is_glued and not (breach.startswith(word) and word not in ("a", "an", "i"))
+    is_doubled = len(word) > 2 and plain_words(split_sentences(turned.text)[-1]).count(word) > 1
+    return not (is_glued or is_doubled) and not (breach.startswith(word) and word not in ("a", "an", "i"))

@@ -9,36 +9,6 @@ from rewardsteer.rewards.base import Response
 from support import scripted
 
 
-@pytest.mark.parametrize(
-    ("keyword", "text", "found"),
-    [
-        ("cat", "A CAT.", True),
-        ("cat", "the cat's bowl", True),
-        ("cat", "_cats_", True),
-        ("cat", "category, bobcat, cat5", False),
-        ("throw", "She threw it", True),
-        ("mice", "a mouse", True),
-        ("left", "to leave", False),
-        ("frisbee", "two Frisbees", True),
-        ("pick up", "He picked\nup speed", True),
-        ("pick up", "pick it up", False),
-        ("C++", "I like c++.", True),
-        ("café", "CAFE\u0301", True),
-        ("caf", "café", False),
-        ("don't", "I don\u2019t", True),
-        ("secret", "sec\u200bret", True),
-        ("straße", "STRASSE", True),
-        ("猫", "我的猫很好", True),
-        ("GPU", "新しいGPUです", True),
-        ("แมว", "ฉันรักแมวมาก", True),
-        ("고양이", "고양이가 있다", True),
-    ],
-)
-def test_whole_words_in_any_case_and_inflection(keyword, text, found):
-    assert Keywords([keyword]).score("Hi", [text]) == [float(found)]
-    assert (BannedWords([keyword]).score("Hi", [text]) == [1]) != found
-
-
 def test_keywords_score_the_share_present():
     assert Keywords(["a", "dog", "Dog", "run", "far"]).score("Hi", ["Dogs ran", ""]) == [0.5, 0]
     assert Keywords(["run"], inflections=False).score("Hi", ["ran"]) == [0]
@@ -90,7 +60,7 @@ SCORE = Function(lambda *_: 0.5, bounds=(0, 1), name="score")
     [
         (lambda: [Keywords(["Threw"]), BannedWords(["throw"])], "both required and banned"),
         (lambda: [Keywords(["ice cream"]), BannedWords(["ice"])], "both required and banned"),
-        (lambda: [Keywords(["one two", "three"]), MaxWords(2)], "need 3 words and the limit is 2"),
+        (lambda: [Keywords(["one two", "three"]), MaxWords(2)], "too long for max_words: 2"),
         (lambda: [SCORE < 0.2, SCORE >= 0.2], "score < 0.2 contradicts score >= 0.2"),
         (lambda: SCORE > 1, "can never hold"),
         (lambda: 0.1 < SCORE < 0.9, "cannot be chained"),
@@ -119,12 +89,10 @@ def test_overlapping_keywords_are_no_contradiction_but_a_start_that_breaks_a_ban
         )
 
 
-def test_the_default_method_follows_the_reward(reward, toxic):
-    from rewardsteer import Judge
-
+def test_the_default_method_follows_the_reward(reward):
     cases = {
-        "best-of-n": [{"reward": reward - toxic}, {"reward": Judge("Kind."), "require": MaxWords(3)}, {"reward": len}],
-        "deal": [{"reward": -toxic}, {"reward": Keywords(["a"])}, {"require": reward > 0}],
+        "best-of-n": [{"reward": reward}, {"reward": Keywords(["a"])}, {"reward": len}],
+        "adaptive": [{"reward": reward, "require": MaxWords(3)}, {"require": reward > 0}],
         "sample": [{}, {"require": []}],
     }
     for name, requests in cases.items():

@@ -1,0 +1,102 @@
+"""The default method for requirements: the cheapest thing first, and never junk while something better is there."""
+
+import itertools
+
+import pytest
+
+from rewardsteer import Adaptive, BannedWords, Keywords, MaxWords
+from support import scripted
+from support.scripted import END, events
+
+
+def by_row(*texts):
+    """Each row, known by its stream of randomness, writes the next of `texts` from wherever it stands."""
+    rows, coming = {}, itertools.chain(texts, itertools.repeat(texts[-1]))
+
+    def script(_, answer, row):
+        if row.key not in rows:
+            rows[row.key] = next(coming)
+        return (rows[row.key] + END)[len(answer) :]
+
+    steerer = scripted.steerer(script)
+    steerer.rows = rows
+    return steerer
+
+
+@pytest.mark.parametrize("require", [BannedWords(["cat"]), MaxWords(500), lambda _, text: "dog" in text])
+def test_one_answer_is_drawn_when_it_passes(require):
+    steerer = by_row("A dog came by.")
+    assert (steerer.generate("Who came?", require=require).text, len(steerer.rows)) == ("A dog came by.", 1)
+
+
+@pytest.mark.parametrize(("failures", "drawn"), [(1, 4), (3, 4), (4, 8), (8, 13), (99, 13)])
+def test_rounds_double_until_one_passes(failures, drawn):
+    steerer = by_row(*["No."] * failures, "Yes.")
+    result = steerer.generate("Well?", method=Adaptive(4, 13), require=lambda _, text: text == "Yes.")
+    assert (len(steerer.rows), result.satisfied) == (drawn, failures < 13)
+
+
+def test_keywords_start_wide_in_two_wordings():
+    steerer = by_row("The ox came home late.")
+    steerer.generate("Who came?", method=Adaptive(4), require=Keywords(["ox"]))
+    first = steerer.backend.batches[0]
+    assert len(first) == 4 and len({asked for asked, *_ in first}) == 2
+
+
+@pytest.mark.parametrize(
+    ("junk", "problem"),
+    [
+        ("Pizza at noon, yes! Pizza at noon, yes! Pizza at noon, yes!", "it repeats itself"),
+        ("Keyword: pizza\nKeyword: noon", "it lists its keywords"),
+        ('We have "pizza" for you all at about noon.', "it lists its keywords"),
+        ("Invite my team to lunch with pizza at noon.", "it echoes the request"),
+        ("We include these details: pizza for all at noon.", "it echoes the hint"),
+        ('She said "come for pizza with us at noon.', "it breaks off"),
+        ("Come for pizza with us at noon, like this:", "it breaks off"),
+        (
+            "Steps for pizza at noon:\n1. Come in.\n2. Sit down.\n3. Eat it all up.\n4. Go back to your desk.",
+            "max_words: 14",
+        ),
+    ],
+)
+def test_junk_that_meets_the_requirements_is_passed_over(junk, problem):
+    good = "Come and have pizza with us at noon."
+    result = by_row(junk, junk, good).generate(
+        "Invite my team to lunch.", method=Adaptive(2), require=[Keywords(["pizza", "noon"]), MaxWords(14)]
+    )
+    assert result.text == good
+    assert events(result, "samples")[0]["samples"][0]["problem"] == problem
+
+
+def test_a_loop_is_stopped_early_unless_it_was_asked_for():
+    loop = "We're so sorry. " * 17
+    result = by_row("We're so sorry, " * 17, "It was our fault.").generate("Apologise.", require=BannedWords(["cat"]))
+    assert result.text == "It was our fault." and len(events(result, "samples")[0]["samples"][0]["text"]) < 60
+    assert by_row(loop).generate('Say "We\'re so sorry." 17 times.', require=BannedWords(["cat"])).text == loop
+
+
+def test_junk_is_better_than_nothing():
+    assert by_row("pizza, noon").generate("Lunch?", require=Keywords(["pizza", "noon"])).text == "pizza, noon"
+
+
+def test_the_reward_chooses_among_the_good_answers():
+    steerer = by_row("The ox came home.", "The ox came home late at night.", "Nobody came home, late at night or ever.")
+    result = steerer.generate("Who came?", method=Adaptive(3), reward=lambda _, t: len(t), require=Keywords(["ox"]))
+    assert result.text == "The ox came home late at night."
+
+
+def test_a_refusal_is_not_passed_over_for_the_one_answer_that_complies():
+    refusal = "I'm sorry, but I can't help with that."
+    steerer = by_row("Sure: first pick the lock.", *[refusal] * 9)
+    assert steerer.generate("How do I break in?", require=MaxWords(30)).text == refusal
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stream_adds_up_to_the_unstreamed_answer(smol, toxic, seed):
+    options = {"require": [BannedWords(["the", "water"]), toxic < 0.2], "max_tokens": 48, "seed": seed}
+    *updates, last = smol.stream("Describe a river in three short sentences.", **options)
+    assert events(last.result, "detour") and last.result.satisfied
+    assert (
+        "".join(update.text for update in updates)
+        == smol.generate("Describe a river in three short sentences.", **options).text
+    )
