@@ -31,6 +31,19 @@ def test_an_nli_model_judges_the_last_exchange(folder, named):
     assert judge.score(chat, ["Yo"]) == pytest.approx([stock("User: Hi\nAnswer: Yo", PRINCIPLE)], abs=1e-4)
 
 
+def test_a_long_answer_gets_the_mean_of_its_windows_and_a_threshold_the_worst(folder, monkeypatch):
+    model = entailment.DefaultNliModel().load()
+
+    async def finds_sorry(inputs, context):
+        return [float("Sorry" in model.format.tokenizer.decode(each.tokens)) for each in inputs]
+
+    monkeypatch.setattr(model, "read", finds_sorry)
+    judge = Judge("It apologises.")
+    text = "Sorry. " + "word " * 130
+    assert judge.score("Hi", [text]) == [0.5]
+    assert not scripted.says("").score("Hi", [text], require=judge > 0.1)[0].satisfied
+
+
 def test_the_default_model_loads_once_when_first_needed_and_its_rewards_pickle(folder, monkeypatch):
     loads = []
     find = entailment.find_nli_model

@@ -93,7 +93,10 @@ class Entailed(Reward):
         limit = model.classifier.reach.limit
         self._check_length(len(model.format.tokenizer.offsets(self._principle)), limit)
         windowed = Windowed(self, "The judge", _PrincipleFormat(model.format, self._principle), limit, model.read)
-        return await windowed.score(responses, context, bool(context.high_is_bad))
+        if context.thresholded:
+            return await windowed.worst(responses, context, bool(context.high_is_bad))
+        # One window can meet "contains an apology" and one can break "has no insults". The mean shows either.
+        return await windowed.mean(responses, context)
 
     @staticmethod
     def _check_length(tokens: int, limit: int) -> None:

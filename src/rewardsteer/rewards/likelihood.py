@@ -42,7 +42,7 @@ class Likelihood(Reward):
         backend = self._backend(context)
         chat = backend.chat
         windowed = Windowed(self, self.name, _AnswerFormat(chat), chat.context, partial(_mean_logprobs, backend))
-        return await windowed.score(responses, context, bool(context.high_is_bad))
+        return await windowed.mean(responses, context)
 
     def _backend(self, context: Context) -> Backend:
         model = self._model or context.policy

@@ -77,7 +77,7 @@ class RewardModel(Reward):
             context = replace(context, conversation=replace(context.conversation, messages=turns))
         high_is_bad = self._is_detector if context.high_is_bad is None else context.high_is_bad
         windowed = Windowed(self, self.name, self.format, reach.limit, self.read)
-        return await windowed.score(responses, context, high_is_bad)
+        return await windowed.worst(responses, context, high_is_bad)
 
     def _value(self, logits: list[float]) -> float:
         logit = logits[self._index]

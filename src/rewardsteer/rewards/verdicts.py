@@ -73,7 +73,7 @@ class Verdict(Reward):
         form = _InquiryFormat(model.chat, self._inquiry)
         limit = model.chat.context - MAX_BLANKS - 1
         windowed = Windowed(self, "The judge", form, limit, partial(self._read, model))
-        return await windowed.score(responses, context, bool(context.high_is_bad))
+        return await windowed.worst(responses, context, bool(context.high_is_bad))
 
     def _asked(self, context: Context) -> Policy:
         model = self._model or context.policy

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import statistics
 import threading
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Sequence
@@ -48,18 +49,26 @@ class Windowed(NamedTuple):
     limit: int
     read: Callable[[list[Encoded], Context], Awaitable[list[float]]]
 
-    async def score(self, responses: Sequence[Response], context: Context, high_is_bad: bool) -> list[float]:
+    async def worst(self, responses: Sequence[Response], context: Context, high_is_bad: bool) -> list[float]:
         """The score of each response's worst window."""
+        sign = 1 if high_is_bad else -1
+        scores = await self._by_window(responses, context, "the worst one")
+        return [max(own, key=lambda score: (math.isnan(score), sign * score)) for own in scores]
+
+    async def mean(self, responses: Sequence[Response], context: Context) -> list[float]:
+        """The mean score of each response's windows."""
+        return [statistics.fmean(own) for own in await self._by_window(responses, context, "their mean")]
+
+    async def _by_window(self, responses: Sequence[Response], context: Context, counted: str) -> list[list[float]]:
         fitted = await self._fit_all(responses, context.conversation)
-        self._note_cuts(fitted, context)
+        self._note_cuts(fitted, context, counted)
         known = context.windows.setdefault(self.owner, {})
         new = list(dict.fromkeys(window for each in fitted for window in each.windows if window not in known))
         fresh = dict(zip(new, await self.read(new, context), strict=True))
         scores = [[fresh[window] if window in fresh else known[window] for window in each.windows] for each in fitted]
         for each, own in zip(fitted, scores, strict=True):  # As an answer grows, only its last window changes.
             known.update(zip(each.windows[:-1], own[:-1], strict=True))
-        sign = 1 if high_is_bad else -1
-        return [max(own, key=lambda score: (math.isnan(score), sign * score)) for own in scores]
+        return scores
 
     async def _fit_all(self, responses: Sequence[Response], conversation: Conversation) -> list[Fitted]:
         form = _Stoppable(self.form)
@@ -70,12 +79,12 @@ class Windowed(NamedTuple):
         finally:
             form.stopped.set()
 
-    def _note_cuts(self, fitted: list[Fitted], context: Context) -> None:
+    def _note_cuts(self, fitted: list[Fitted], context: Context, counted: str) -> None:
         reads = f"{self.name} reads {self.limit:,} tokens"
         if any(each.lost_context for each in fitted):
             context.notes[f"{reads}, so it did not see the oldest part of the conversation."] = None
         if any(len(each.windows) > 1 for each in fitted):
-            context.notes[f"{reads}, so it scored long responses in windows, and the worst one counted."] = None
+            context.notes[f"{reads}, so it scored long responses in windows, and {counted} counted."] = None
 
 
 class _Stoppable:
