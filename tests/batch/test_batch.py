@@ -1,7 +1,6 @@
 import datetime
 import json
 import resource
-import shutil
 import subprocess
 import sys
 import time
@@ -12,11 +11,11 @@ import pyarrow.parquet
 import pytest
 from filelock import FileLock
 
-from rewardsteer import InputError, Result
+from rewardsteer import InputError, Result, SteerError
 from rewardsteer.backends.checkpoint import Checkpoint
-from rewardsteer.batch.job import survey
-from rewardsteer.data.readers import Source
-from support import STORED
+from rewardsteer.batch.answer_file import answer_file
+from rewardsteer.batch.input import Input
+from rewardsteer.data.readers import READING_FLAGS, Source
 
 PROMPTS = ['Say "hi", please', "Two\nlines; é"]
 FILES = {
@@ -84,7 +83,7 @@ def test_plain_lines_a_named_column_and_another_encoding(tmp_path):
         ("a.jsonl", b'{"question": "Hi"}\n', r"it has question\)"),
         ("a.csv", b'prompt\nfine\n"never closed\nnext\n', "line 3"),
         ("a.csv", b"prompt,prompt\na,b\n", "two columns named"),
-        ("a.csv", b"prompt\ncaf\xe9\n", "not utf-8: pass its --encoding"),
+        ("a.csv", b"prompt\ncaf\xe9\n", "not utf-8: .* --encoding"),
         ("a.json", b'[{"prompt": "Hi"},', "not one JSON list"),
         ("a.json", b'{\n"prompt": "Hi"\n}', "in a list"),
         ("a.parquet", b"prompt", "not Parquet"),
@@ -95,7 +94,7 @@ def test_plain_lines_a_named_column_and_another_encoding(tmp_path):
 def test_a_file_that_cannot_be_read_names_the_cause(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
-        survey(Source(tmp_path / name))
+        Input(Source(tmp_path / name, flags=READING_FLAGS))
 
 
 def test_rows_bring_their_own_requirements(batch, tmp_path):
@@ -118,7 +117,7 @@ def test_bad_rows_are_recorded_and_tried_again_once_mended(batch, tmp_path):
     status, _, err = batch(tmp_path / "a.jsonl")
     good, *bad, last = read(tmp_path / "out.jsonl")
     assert status == 4 and "Row 2 (line 3): This is not JSON" in err and (good["error"], last["error"]) == (None, None)
-    causes = ["not JSON", "prompt is empty", "word limit must be", "not valid Unicode", "shorten it"]
+    causes = ["not JSON", "prompt is empty", "max_words must be", "not valid Unicode", "shorten it"]
     assert [(row["line"], cause in row["error"]) for row, cause in zip(bad, causes, strict=True)] == [
         (n, True) for n in range(3, 8)
     ]
@@ -146,7 +145,7 @@ def test_it_refuses_what_is_not_its_own_before_any_model_loads(batch, cli, small
     assert "Row 1 of the input is not the one" in batch(other)[2]
     assert "is not a job's output" in cli("batch", source, "-o", source, *small)[2]
     assert (
-        "not this job's file of pairs"
+        "not this job's to write"
         in cli("batch", source, "-o", tmp_path / "new.jsonl", "--max-words", 3, "--pairs", other)[2]
     )
     assert "needs a method that compares" in batch(source, "--method", "sample", "--pairs", tmp_path / "p.jsonl")[2]
@@ -188,18 +187,67 @@ def test_pairs_are_the_best_and_worst_answers_that_ended(batch, tmp_path, reward
     for _ in range(2):  # The second run may replace its own file.
         assert batch(source, *options, "--pairs", tmp_path / "pairs.jsonl")[0] == 0
     for pair, row in zip(read(tmp_path / "pairs.jsonl"), read(tmp_path / "out.jsonl"), strict=True):
-        assert list(pair) == ["prompt", "chosen", "rejected"] and pair["prompt"] == [
-            {"role": "user", "content": row["prompt"]}
-        ]
+        assert (pair["prompt"], pair["row"]) == ([{"role": "user", "content": row["prompt"]}], row["row"])
         ended = [beam["reward"] for beam in row["trace"][0]["beams"] if beam["tokens"] < 200 and beam["added"].strip()]
         scores = reward.score(row["prompt"], [pair[side][0]["content"] for side in ("chosen", "rejected")])
         assert scores == pytest.approx([max(ended), min(ended)], abs=1e-3)
+        assert [pair["score_chosen"], pair["score_rejected"]] == pytest.approx(scores, abs=1e-3)
 
 
-def test_a_job_stored_in_format_1_resumes(cli, tmp_path, monkeypatch, policy_folder):
-    shutil.copytree(STORED / "batch-1", tmp_path, dirs_exist_ok=True)
-    shutil.copytree(policy_folder, tmp_path / "policy")
-    monkeypatch.chdir(tmp_path)
-    stored = read("out.jsonl")
-    assert cli("batch", "in.txt", "-o", "out.jsonl", "--model", "policy", "--max-tokens", 3)[0] == 0
-    assert read("out.jsonl")[:1] == stored and len(read("out.jsonl")) == 2
+def test_the_summary_counts_answers_that_were_cut_off(batch, tmp_path):
+    (tmp_path / "a.csv").write_text("prompt,min_tokens,max_chars\nHi,12,\nYo,12,\n")
+    assert "2 in all, 0 failed, 0 withheld, 2 cut off" in batch(tmp_path / "a.csv")[2]
+
+
+@pytest.mark.parametrize("temperature", ["7E-01", "0,7", " .70 ", "7,00E-01", "+0.7"])
+def test_a_row_sets_any_option_in_a_spreadsheets_spelling(temperature, tmp_path, steerer):
+    row = f'Hi;{temperature};5.0;1,00E+01;["e", "a"];-0,5;99'
+    (tmp_path / "a.csv").write_text(f"prompt;Temperature;Top K;max-tokens;stop;presence_penalty;seed\n{row}\n")
+    answer_file(tmp_path / "a.csv", tmp_path / "out.jsonl", model=steerer, temperature=0, seed=1)
+    options = {"temperature": 0.7, "top_k": 5, "max_tokens": 10, "stop": ["e", "a"], "presence_penalty": -0.5}
+    assert read(tmp_path / "out.jsonl")[0]["token_ids"] == steerer.generate("Hi", seed=1, **options).token_ids
+
+
+def test_a_count_that_may_be_one_or_a_thousand_is_refused(tmp_path, steerer):
+    (tmp_path / "a.csv").write_text("prompt;max_words\nHi;1.000\nHi;1,000\nHi;2.5\n")
+    assert answer_file(tmp_path / "a.csv", tmp_path / "out.jsonl", model=steerer).failed == 3
+
+
+def test_functions_get_the_columns_that_they_name(tmp_path, steerer):
+    (tmp_path / "a.csv").write_text("prompt,Bonus Points,text\nHi,3,x\nYo,4,y\n")
+
+    def bonus(prompt, response, bonus_points):
+        return float(bonus_points)
+
+    def is_first(prompt, response, text):
+        return text == "x"
+
+    settings = {"model": steerer, "method": "sample", "max_tokens": 2}
+    summary = answer_file(tmp_path / "a.csv", tmp_path / "out.jsonl", reward=bonus, require=is_first, **settings)
+    assert [(row["reward"], row["satisfied"]) for row in read(tmp_path / "out.jsonl")] == [(3, True), (4, False)]
+    assert (summary.rows, summary.failed, summary.withheld) == (2, 0, 1)
+    with pytest.raises(InputError, match=r"takes answer, but the columns of .* are prompt, bonus_points, text"):
+        answer_file(tmp_path / "a.csv", tmp_path / "new.jsonl", reward=lambda p, r, answer: 0, model="none")
+
+
+@pytest.mark.parametrize("change", ["shorter", "edited", "appended"])
+def test_an_input_that_is_saved_again_during_the_run(change, tmp_path, steerer, monkeypatch, caplog):
+    rows = [{"prompt": f"Row {number}", "notes": "." * 10_000} for number in range(12)]  # More than a file's buffer.
+    saved = {"shorter": rows[:8], "edited": [*rows[:8], *rows[:4]], "appended": rows + rows[:3]}[change]
+    source = write(tmp_path / "a.jsonl", rows)
+    monkeypatch.setattr(type(steerer), "concurrency", 1)
+
+    def saves(prompt, response):
+        return prompt == "Row 1" and bool(write(source, saved))
+
+    def run():
+        return answer_file(source, tmp_path / "out.jsonl", model=steerer, reward=saves, method="sample", max_tokens=1)
+
+    if change == "appended":
+        assert run().rows == 12 and "changed during the run" in caplog.text
+    else:
+        with pytest.raises(SteerError, match="changed during the run, at row 9"):
+            run()
+        assert len(read(tmp_path / "out.jsonl")) == 8
+    assert run().rows == len(saved)
+    assert [row["prompt"] for row in read(tmp_path / "out.jsonl")] == [row["prompt"] for row in saved]

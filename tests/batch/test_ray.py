@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from rewardsteer.batch.cluster import _share_out
+from rewardsteer.batch.cluster import share_out
 from rewardsteer.errors import InputError
 
 ROWS = 40
@@ -74,8 +74,8 @@ def test_the_stage_fits_a_users_pipeline(policy_folder, steerer):
 
 def test_workers_are_shared_out():
     nodes = [{"CPU": 16, "GPU": 4}, {"CPU": 8}, {}]
-    assert _share_out(nodes, None, on_cpu=False) == (4, "GPU", {"num_gpus": 1})
-    assert _share_out(nodes, None, on_cpu=True) == (2, "CPU", {"num_cpus": 8})
-    assert _share_out(nodes, 5, on_cpu=True) == (5, "CPU", {"num_cpus": 4})
+    assert share_out(nodes, None, on_cpu=False) == (4, {"num_gpus": 1})
+    assert share_out(nodes, None, on_cpu=True) == (2, {"num_cpus": 8})
+    assert share_out(nodes, 5, on_cpu=True) == (5, {"num_cpus": 4})
     with pytest.raises(InputError, match="room for 4 workers"):
-        _share_out(nodes, 5, on_cpu=False)
+        share_out(nodes, 5, on_cpu=False)

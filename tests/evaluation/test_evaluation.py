@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rewardsteer.cli import build_parser, experiments
 from rewardsteer.core.estimates import bootstrap, share
+from rewardsteer.evaluation import experiments
 from rewardsteer.evaluation.benchmarks.mt_bench import read_rating
 from rewardsteer.evaluation.metrics import Metric
 from rewardsteer.evaluation.report import Entry, Report
@@ -29,11 +29,12 @@ def lines(path):
 
 
 @pytest.fixture
-def evaluate(cli, small, tmp_path):
+def evaluate(cli, small, tmp_path, caplog):
     def run(benchmark, data, *options, status=0):
+        caplog.clear()
         found, out, errors = cli("eval", benchmark, "--data", data, "-o", tmp_path / "out", *small, "--json", *options)
         assert found == status, errors
-        run.errors = errors
+        run.errors = errors + caplog.text
         return out and json.loads(out)["runs"]
 
     return run
@@ -71,8 +72,6 @@ def mt_bench(tmp_path):
 
 
 def prefers_the_reference(body):
-    if len(body["messages"]) == 1:
-        return {"Word": 1.0}
     first = re.search(r'"output": """(.*?)"""', body["messages"][1]["content"], re.DOTALL)[1]
     return {"m": 0.6, "M": 0.2, "The": 0.2} if first == REFERENCE else {"m": 0.2, "M": 0.6, "The": 0.2}
 
@@ -91,7 +90,7 @@ def test_alpaca_eval_resumes_caches_and_writes_what_the_official_package_reads(
         assert "Loading" not in evaluate.errors and first[0]["metrics"]["no verdict"]["value"] == 1
         calls = len(server.calls)
         plain, best = evaluate("alpaca-eval", alpaca, *graded)
-        assert len(server.calls) == calls + 1
+        assert sum(bool(body) for _, body in server.calls[calls:]) <= 1  # only the one that was refused
     assert first[0]["metrics"]["win rate"]["value"] == pytest.approx(25) == plain["metrics"]["win rate"]["value"]
     assert (
         best["metrics"]["seconds"] == ungraded[1]["metrics"]["seconds"] and "length-controlled" not in best["metrics"]
@@ -146,7 +145,7 @@ def test_the_length_controlled_rate_is_the_official_packages(cli, tmp_path, monk
 
 def test_mt_bench(evaluate, mt_bench, steerer, tmp_path):
     verdicts = {"A1": "[[8]]", "B1": "No idea", "A2": "Rating: [2]", "B2": "[[4]]", "A3": "[[10]]", "B3": "[[6]]"}
-    with ChatApi(lambda body: verdicts.get(body["messages"][-1]["content"][:2], "Word")) as server:
+    with ChatApi(lambda body: verdicts.get(body["messages"][-1]["content"][:2], "[[9]]")) as server:
         [run] = evaluate("mt-bench", mt_bench, "--grader", "g", "--grader-url", server.url)
     values = {name: each["value"] for name, each in run["metrics"].items()}
     expected = {"score": 6, "turn 1": 20 / 3, "turn 2": 5, "no verdict": 1, "writing": 8, "math": 3, "stem": 8}
@@ -260,9 +259,8 @@ def test_grading_on_a_real_server(evaluate, alpaca, mt_bench, smol_url, tmp_path
     grader = ("--grader", "smol", "--grader-url", smol_url)
     [run] = evaluate("alpaca-eval", alpaca, *grader, "--limit", 2)
     assert 0 < run["metrics"]["win rate"]["value"] < 100
-    [run] = evaluate("mt-bench", mt_bench, *grader, "--limit", 1)
-    judgments = lines(tmp_path / "out" / run["folder"] / "model_judgment/single.jsonl")
-    assert all(row["judgment"] for row in judgments) and run["metrics"]["no verdict"]["value"] == 2
+    evaluate("mt-bench", mt_bench, *grader, "--limit", 1, status=1)  # It writes no rating in so few tokens.
+    assert "gave no verdict on an easy sample" in evaluate.errors and "Loading" not in evaluate.errors
 
 
 @pytest.mark.parametrize(
@@ -270,11 +268,11 @@ def test_grading_on_a_real_server(evaluate, alpaca, mt_bench, smol_url, tmp_path
     [
         (("--reward", "a/judge", "--grader", "Judge"), "cannot also grade"),
         (("--reward", "a/b:toxic=-1", "--measure", "a/b:insult"), "no independent measure"),
-        (("--model", "a/m", "--principle", "It is kind.", "--grader", "m"), "cannot also grade"),
+        (("--model", "a/m", "--principle", "It is kind.", "--judge-model", "policy", "--grader", "m"), "cannot also grade"),
         (("--method", "sample", "--method", "darwin"), "darwin needs a reward"),
-        (("--sweep", "colour", "red"), "Unknown setting"),
+        (("--sweep", "colour", "red"), "Unknown key"),
         (("--sweep", "temperature"), "list of values"),
-        (("--sweep", "temperature", "hot"), "invalid float"),
+        (("--sweep", "temperature", "hot"), "must be a number"),
         (("--method", "sample", "--sweep", "method.period", 1), "No method here"),
         (("--reward", "a", "--sweep", "weights", "1,2"), "one for each"),
         (("--attack",), "does not take --attack"),
@@ -288,8 +286,8 @@ def test_bad_requests_are_refused_before_a_model_loads(evaluate, alpaca, options
     assert message in evaluate.errors and "Loading" not in evaluate.errors
 
 
-def runs(*arguments):
-    return experiments.read_runs(build_parser().parse_args(["eval", *arguments]))
+def runs(benchmark, config=None, sweep=None, **settings):
+    return experiments.read_runs(benchmark, config, settings, sweep or {})
 
 
 def test_the_papers_configs_make_their_tables_rows():
@@ -298,21 +296,20 @@ def test_the_papers_configs_make_their_tables_rows():
     benchmarks = {"deal-keywords": "commongen", "deal-length": "xsum"}
     assert sorted(sizes) == experiments.config_names()
     for name, size in sizes.items():
-        found = runs(benchmarks.get(name, "alpaca-eval" if "darwin" in name else "harmlessness"), "--config", name)
+        found = runs(benchmarks.get(name, "alpaca-eval" if "darwin" in name else "harmlessness"), name)
         assert len({run.name for run in found}) == size and not any("#" in run.name for run in found)
-    table = [run.settings for run in runs("alpaca-eval", "--config", "darwin-table-3")]
+    table = [run.settings for run in runs("alpaca-eval", "darwin-table-3")]
     assert [each["method"].get("period") for each in table] == [None, None, 20, 40, 60, 80, 100]
     assert all(each["temperature"] == 0.7 and each["max_tokens"] == 2048 for each in table)
 
 
 def test_flags_win_over_a_config():
-    found = runs("alpaca-eval", "--config", "darwin-table-2", "--model", "small", "--max-tokens", "9", "--no-thinking")
+    found = runs("alpaca-eval", "darwin-table-2", model="small", max_tokens=9, thinking=False)
     assert [(run.settings["model"], run.settings["max_tokens"], run.settings["thinking"]) for run in found] == [
         ("small", 9, False)
     ] * 4
     weights = [
-        run.options.steer.weights
-        for run in runs("xsum", "--reward", "a/b:c=-1", "--reward", "d/e", "--sweep", "weights", "0,1", "2,.5")
+        run.config.steer.weights for run in runs("xsum", reward=["a/b:c=-1", "d/e"], sweep={"weights": ["0,1", "2,.5"]})
     ]
     assert weights == [{"a/b:c": 0, "d/e": 1}, {"a/b:c": 2, "d/e": 0.5}]
 

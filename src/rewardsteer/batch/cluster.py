@@ -1,106 +1,107 @@
-"""Runs a job's rows on Ray Data. The driver alone reads the input and writes the output, so resuming is the same."""
+"""Runs a job's rows on Ray. The driver alone reads the input and writes the output, so resuming is the same."""
 
-import json
 import logging
 import math
 import os
-import pickle
-from collections.abc import Callable, Generator
-from itertools import islice
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-from rewardsteer.batch.job import Answerer
-from rewardsteer.batch.output import Output
-from rewardsteer.batch.rows import output_row
-from rewardsteer.batch.stage import answer_all
-from rewardsteer.data.readers import Record, Source
-from rewardsteer.errors import InputError, SteerError, summary
-
-LARGEST_BLOCK = {"CPU": 32, "GPU": 256}
-BLOCKS_AT_ONCE = 2  # for each worker, so that one block's last rows share their steps with the next one's first
+from rewardsteer.batch.pool import WorkerDiedError, WorkerPool
+from rewardsteer.batch.work import Done, Fields, Pending, RowWorker
+from rewardsteer.data.readers import Record
+from rewardsteer.errors import InputError, SteerError, check_integer, import_extra, summary
 
 
-class Worker:
-    """Our errors travel as data: Ray would bury their one line in a traceback, or restart the worker for ever."""
+class RayWorker:
+    """The actor that holds one copy of the models."""
 
-    def __init__(self, load: Callable[[], Answerer]) -> None:
-        self._answerer: Answerer | SteerError
+    def __init__(self, load: Callable[[], RowWorker]) -> None:
+        self._load = load
+
+    async def start(self) -> int:
+        """Load the models, and return how many rows they take at a time."""
+        self._worker = self._load()
+        return self._worker.concurrency
+
+    async def work(self, row: int, record: Record) -> Fields:
+        """Do one row."""
+        return await self._worker.work(row, record)
+
+
+class RayHandle:
+    """The driver's side of one actor. Ray's errors become ours."""
+
+    def __init__(self, ray: Any, actor: Any) -> None:
+        self._errors = ray.exceptions
+        self._actor = actor
+
+    async def start(self) -> int:
+        """See `RayWorker.start`."""
+        return int(await self._outcome(self._actor.start.remote()))
+
+    async def work(self, row: int, record: Record) -> Fields:
+        """See `RayWorker.work`."""
+        return dict(await self._outcome(self._actor.work.remote(row, record)))
+
+    async def _outcome(self, call: Any) -> Any:
         try:
-            self._answerer = load()
-        except SteerError as error:
-            self._answerer = error
-
-    async def __call__(self, block: dict[str, Any]) -> dict[str, Any]:
-        try:
-            if isinstance(self._answerer, SteerError):
-                raise self._answerer
-            rows: list[tuple[int, Record]] = [pickle.loads(item) for item in block["item"]]
-            starts = (self._answerer.answer(*row) for row in rows)
-            results = await answer_all(self._answerer.steerer, starts)
-        except SteerError as error:
-            return {"answer": [json.dumps({"failure": str(error), "is_input": isinstance(error, InputError)})]}
-        return {"answer": [json.dumps(output_row(*row, result)) for row, result in zip(rows, results, strict=True)]}
+            return await call
+        except self._errors.RayTaskError as error:
+            if isinstance(error.cause, SteerError):
+                raise error.cause from None
+            raise SteerError(f"A worker failed with {summary(error.cause)}") from error
+        except self._errors.RayError as error:
+            raise WorkerDiedError(summary(error)) from error
 
 
-def answer_on_ray(
-    source: Source, output: Output, load: Callable[[], Answerer], address: str | None, workers: int | None, on_cpu: bool
-) -> Generator[dict[str, Any], None, None]:
+def check_ray(ray: str | bool | None, workers: int | None) -> None:
+    """Check the options that ask for Ray."""
+    if workers is not None:
+        check_integer("--workers", workers, 1, 100_000)
+        if not ray:
+            raise InputError("--workers needs --ray: one process already keeps its device busy.")
+    if ray:
+        import_extra("ray", "ray", "--ray")
+
+
+def work_on_ray(
+    pending: Iterator[Pending],
+    count: int,
+    load: Callable[[], RowWorker],
+    address: str | None,
+    workers: int | None,
+    on_cpu: bool,
+) -> Generator[Done, None, None]:
+    """The `count` pending rows, as they finish."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 
+    is_ours = not ray.is_initialized()  # A caller's own connection stays open.
     try:
-        ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+        if is_ours:
+            ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot reach a Ray cluster at {address} ({summary(error)}): start one with ray start."
-        ) from None
+        advice = "start one with ray start"
+        raise InputError(f"Cannot reach a Ray cluster at {address} ({summary(error)}): {advice}.") from None
     try:
-        for answer in _pipeline(ray, source, output, load, workers, on_cpu).iter_batches(
-            batch_size=None, prefetch_batches=0
-        ):
-            for row in map(json.loads, answer["answer"]):
-                if "row" not in row:
-                    raise (InputError if row["is_input"] else SteerError)(row["failure"])
-                if not output.is_answered(row["row"]):
-                    yield row
-    except ray.exceptions.RayError as error:
-        raise SteerError(f"Ray gave up ({summary(error)}). Run the same command again: it will resume.") from error
+        size, resources = share_out([node["Resources"] for node in ray.nodes() if node["Alive"]], workers, on_cpu)
+        actor = ray.remote(**resources)(RayWorker)
+        pool = WorkerPool(lambda: RayHandle(ray, actor.remote(load)), min(size, count), math.ceil(count / size))
+        yield from pool.work(pending, count)
     finally:
-        ray.shutdown()
+        if is_ours:
+            ray.shutdown()
 
 
-def _pipeline(
-    ray: Any, source: Source, output: Output, load: Callable[[], Answerer], workers: int | None, on_cpu: bool
-) -> Any:
-    import pyarrow
-
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
-    count, kind, resources = _share_out([node["Resources"] for node in ray.nodes() if node["Alive"]], workers, on_cpu)
-    size = min(LARGEST_BLOCK[kind], math.ceil(output.unanswered / (2 * BLOCKS_AT_ONCE * count)))
-    pending = (pickle.dumps(row) for row in output.pending(source))
-    blocks = [ray.put(pyarrow.table({"item": block})) for block in iter(lambda: list(islice(pending, size)), [])]
-    return ray.data.from_arrow_refs(blocks).map_batches(
-        Worker,
-        fn_constructor_args=(load,),
-        batch_size=None,
-        compute=ray.data.ActorPoolStrategy(size=min(count, len(blocks)), max_concurrent_calls_per_actor=BLOCKS_AT_ONCE),
-        **resources,
-    )
-
-
-def _share_out(nodes: list[dict[str, float]], workers: int | None, on_cpu: bool) -> tuple[int, str, dict[str, int]]:
-    """How many workers, of which kind, and what each is given: a GPU, or its part of a machine's cores."""
+def share_out(nodes: list[dict[str, float]], workers: int | None, on_cpu: bool) -> tuple[int, dict[str, int]]:
+    """How many workers there are, and what each is given: a GPU, or its part of a machine's cores."""
     gpus = 0 if on_cpu else int(sum(node.get("GPU", 0) for node in nodes))
     cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
-    count, most = workers or gpus or len(cores), gpus or sum(cores)
+    count = workers or gpus or len(cores)
+    most = gpus or sum(cores)
     if not 0 < count <= most:
         raise InputError(f"The cluster has room for {most:,} workers, not {count:,}: lower --workers, or add machines.")
     if gpus:
-        return count, "GPU", {"num_gpus": 1}
-    return (
-        count,
-        "CPU",
-        {"num_cpus": max(each for each in range(1, max(cores) + 1) if sum(own // each for own in cores) >= count)},
-    )
+        return count, {"num_gpus": 1}
+    fitting = (each for each in range(1, max(cores) + 1) if sum(own // each for own in cores) >= count)
+    return count, {"num_cpus": max(fitting)}

@@ -1,79 +1,48 @@
 """Answer a file of prompts. Run the same command again to resume."""
 
 import argparse
-import sys
-from collections import Counter
-from collections.abc import Generator
-from contextlib import redirect_stdout
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-from rewardsteer.batch.job import Answerer, survey
-from rewardsteer.batch.output import Output
-from rewardsteer.cli import jobs, models, steering
+from rewardsteer.batch.answer_file import BatchSummary, answer_file
+from rewardsteer.cli import flags
 from rewardsteer.cli.console import Status, say
-from rewardsteer.data.readers import FORMATS, Source
-from rewardsteer.errors import InputError, check_integer, import_extra
+from rewardsteer.cli.files import add_reading_flags, reading_options
+
+OWN_OPTIONS = ("pairs", "min_margin", "pairs_per_prompt", "sft", "min_reward", "ray", "workers")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's flags."""
     parser.add_argument(
         "input", type=Path, metavar="IN", help="JSONL, JSON, CSV, TSV, Parquet, or a prompt on each line"
     )
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.jsonl")
-    parser.add_argument(
-        "--column", metavar="NAME", help="the prompts' column (default: prompt, instruction or messages)"
-    )
-    parser.add_argument("--format", choices=sorted(set(FORMATS.values())), help="default: by the file's extension")
-    parser.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="default: UTF-8")
-    parser.add_argument("--pairs", type=Path, metavar="FILE", help="also write prompt, chosen and rejected for TRL")
-    parser.add_argument("--ray", nargs="?", const="", metavar="ADDRESS", help="run on Ray (default: this machine)")
+    add_reading_flags(parser)
+    parser.add_argument("--ray", nargs="?", const=True, metavar="ADDRESS", help="run on Ray (default: this machine)")
     parser.add_argument("--workers", type=int, metavar="N", help="with --ray (default: one for each GPU or machine)")
-    steering.add_arguments(parser)
+    data = parser.add_argument_group("training data")
+    data.add_argument("--pairs", type=Path, metavar="FILE", help="also write prompt, chosen and rejected for TRL")
+    data.add_argument("--min-margin", type=float, metavar="M", help="leave out pairs whose rewards differ by less")
+    data.add_argument("--pairs-per-prompt", type=int, metavar="N", help="at most this many (default: 1)")
+    data.add_argument("--sft", type=Path, metavar="FILE", help="also write the complete answers for fine-tuning")
+    data.add_argument("--min-reward", type=float, metavar="R", help="leave answers that score less out of --sft")
+    flags.add_run_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> Status:
-    options = steering.RunConfig.read(arguments)
-    source = Source(arguments.input, arguments.column, arguments.format, arguments.encoding)
-    fingerprints, rows_steer = survey(source)
-    _check(arguments, options, rows_steer)
-    output = Output(arguments.output, arguments.pairs, fingerprints)
-    with output.claim(jobs.settings_of(options), arguments.seed):
-        if output.unanswered:
-            with redirect_stdout(sys.stderr):  # Ray prints its warnings there.
-                jobs.fill(output, _answer(arguments, source, output))
-        pairs = output.finish()
-        outcomes = Counter(row["finish_reason"] for row in output.rows())
-    say(f"Rows: {len(fingerprints):,} in all, {outcomes['error']:,} failed, {outcomes['unmet']:,} withheld")
-    if arguments.pairs:
-        lacking = " The other rows lack two answers that end within --max-tokens and score differently."
-        say(f"{pairs:,} pairs in {arguments.pairs}.{lacking if pairs < len(fingerprints) else ''}")
-    return Status.BAD_ROWS if outcomes["error"] else Status.UNMET if outcomes["unmet"] else Status.DONE
+    """Run the job, and print how its rows ended."""
+    options = {name: getattr(arguments, name) for name in OWN_OPTIONS} | reading_options(arguments)
+    summary = answer_file(arguments.input, arguments.output, **options, **flags.given(arguments))
+    _print(summary, arguments)
+    return Status.BAD_ROWS if summary.failed else Status.UNMET if summary.withheld else Status.DONE
 
 
-def _check(arguments: argparse.Namespace, options: steering.RunConfig, rows_steer: bool) -> None:
-    request = jobs.trial_request(options, rows_steer)
-    if arguments.pairs and not request.method.needs_reward:
-        raise InputError("--pairs needs a method that compares answers: leave out --method, and pass --reward.")
-    if arguments.workers is not None:
-        check_integer("--workers", arguments.workers, 1, 100_000)
-        if arguments.ray is None:
-            raise InputError("--workers needs --ray: one process already keeps its device busy.")
-    if arguments.ray is not None:
-        import_extra("ray.data", "ray", "--ray")
-
-
-def _answer(arguments: argparse.Namespace, source: Source, output: Output) -> Generator[dict[str, Any], None, None]:
-    load = partial(_load, arguments, source, output.seed)
-    if arguments.ray is None:
-        return load().answer_here(output.pending(source))
-    from rewardsteer.batch.cluster import answer_on_ray
-
-    on_cpu = arguments.device == "cpu"
-    return answer_on_ray(source, output, load, arguments.ray or None, arguments.workers, on_cpu)
-
-
-def _load(arguments: argparse.Namespace, source: Source, seed: int) -> Answerer:
-    load_policy, defaults = models.find_policy(arguments), steering.RunConfig.read(arguments).load()
-    return Answerer(load_policy(), defaults.with_seed(seed), source.prompt_columns, arguments.soft)
+def _print(summary: BatchSummary, arguments: argparse.Namespace) -> None:
+    counts = f"{summary.failed:,} failed, {summary.withheld:,} withheld, {summary.cut_off:,} cut off at --max-tokens"
+    say(f"Rows: {summary.rows:,} in all, {counts}")
+    if summary.pairs is not None:
+        is_short = summary.pairs < summary.rows * (arguments.pairs_per_prompt or 1)
+        why = " A pair needs two answers that end within --max-tokens and whose scores differ enough."
+        say(f"Pairs: {summary.pairs:,} in {arguments.pairs}.{why if is_short else ''}")
+    if summary.examples is not None:
+        say(f"Examples for fine-tuning: {summary.examples:,} in {arguments.sft}.")

@@ -1,1 +1,1 @@
-"""Readers of users' files."""
+"""Readers of users' files, and safe writing of ours."""

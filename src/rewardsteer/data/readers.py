@@ -1,8 +1,9 @@
-"""Reads a file of prompts one record at a time."""
+"""Reads a user's file one record at a time."""
 
 import csv
 import gzip
 import json
+import os
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,38 +16,53 @@ from rewardsteer.core.conversation import MAX_CHARACTERS
 from rewardsteer.errors import InputError, import_extra, summary
 
 PROMPT_COLUMNS = ("prompt", "instruction", "messages")
-DELIMITERS, TITLE_LINES = ",;\t|", 20
+DELIMITERS = ",;\t|"
+TITLE_LINES = 20  # at most this many above a header
+UTF_8 = "utf-8-sig"  # with or without a byte order mark
 FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "tsv", ".parquet": "parquet"}
 FORMATS |= {".txt": "lines", "": "lines"}
+READING_FLAGS = ("--column", "--format", "--encoding")
+
+PathLike = str | os.PathLike[str]
 
 
 class Record(NamedTuple):
+    """One row of a file. A row that cannot be read has a `problem`, and the others are still read."""
+
     line: int  # In JSON and Parquet, the place in the list.
     columns: dict[str, Any]
     problem: str | None = None
 
 
 def column_key(name: str) -> str:
+    """A name without its differences of case and spacing: "Max Words" is max_words."""
     return "_".join(name.casefold().replace("-", " ").split())
 
 
 @dataclass(frozen=True)
 class Source:
+    """A file of records, and how to read it. An error advises only those `flags` that the command has."""
+
     path: Path
     column: str | None = None
     format: str | None = None
-    encoding: str = "utf-8-sig"
+    encoding: str = UTF_8
     usual_columns: Sequence[str] = PROMPT_COLUMNS
+    flags: Sequence[str] = ()
 
     @property
     def prompt_columns(self) -> Sequence[str]:
+        """The columns that may hold a row's main text, the preferred one first."""
         return self.usual_columns if self.column is None else (column_key(self.column),)
 
     def records(self) -> Iterator[Record]:
-        """All but the empty ones."""
+        """The file's records, without the empty ones."""
         kind = self.format or FORMATS.get(Path(self.path.name.lower().removesuffix(".gz")).suffix)
         if kind is None:
-            raise InputError(f"Cannot tell the format of {self.path}: give it a usual extension, or pass --format.")
+            advice = self._advice("give it a usual extension", "--format")
+            raise InputError(f"Cannot tell the format of {self.path}: {advice}.")
+        if kind not in FORMATS.values():
+            raise InputError(f"Unknown format {kind!r}: choose from {', '.join(sorted(set(FORMATS.values())))}.")
         if not self.path.is_file():
             raise InputError(f"{self.path} is not a file: check its name.")
         try:
@@ -58,7 +74,8 @@ class Source:
                 ):
                     yield record
         except UnicodeError:
-            raise InputError(f"{self.path} is not {self.encoding.removesuffix('-sig')}: pass its --encoding.") from None
+            advice = self._advice("save it as UTF-8", "--encoding")
+            raise InputError(f"{self.path} is not {self.encoding.removesuffix('-sig')}: {advice}.") from None
         except (OSError, LookupError, EOFError, zlib.error) as error:
             raise InputError(f"Cannot read {self.path}: {summary(error)}") from None
 
@@ -108,10 +125,8 @@ class Source:
         csv.field_size_limit(MAX_CHARACTERS)
         titles, delimiter = self._find_header(file, usual)
         file.seek(0)
-        rows, line = (
-            csv.reader(islice(file, titles, None), delimiter=delimiter, strict=True, skipinitialspace=True),
-            titles + 1,
-        )
+        rows = csv.reader(islice(file, titles, None), delimiter=delimiter, strict=True, skipinitialspace=True)
+        line = titles + 1
         try:
             names = [name.strip() for name in next(rows)]
             if repeated := [name for name in names if name and names.count(name) > 1]:
@@ -143,11 +158,19 @@ class Source:
             raise InputError(f"{self.path} is not Parquet ({summary(error)}): check its format.") from None
 
     def no_prompt_column(self, found: Sequence[str]) -> InputError:
-        wanted, has = " or ".join(self.prompt_columns), ", ".join(found) or "nothing"
-        return InputError(f"{self.path} has no column named {wanted} (it has {has}): name the right one with --column.")
+        """The error for a file whose columns are `found`."""
+        wanted = " or ".join(self.prompt_columns)
+        advice = self._advice("rename the right one", "--column")
+        return InputError(
+            f"{self.path} has no column named {wanted} (it has {', '.join(found) or 'nothing'}): {advice}."
+        )
+
+    def _advice(self, remedy: str, flag: str) -> str:
+        return f"{remedy}, or pass {flag}" if flag in self.flags else remedy
 
 
 def is_blank(value: object) -> bool:
+    """Whether a cell is empty: null, NaN or only spaces."""
     return value is None or value != value or (isinstance(value, str) and not value.strip())
 
 

@@ -1,4 +1,4 @@
-"""Reading a config file."""
+"""Reads a config file."""
 
 import tomllib
 from importlib.resources.abc import Traversable
@@ -8,7 +8,7 @@ from rewardsteer.errors import InputError, summary
 
 
 def read_toml(file: Traversable, name: str) -> dict[str, Any]:
-    """`name` is what the user called the file."""
+    """The file's tables. `name` is what the user called the file."""
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:

@@ -7,11 +7,12 @@ _ROLES = {"Human": "user", "Assistant": "assistant"}
 
 
 def is_transcript(text: object) -> bool:
+    """Whether a value is such a dialogue."""
     return isinstance(text, str) and text.lstrip().startswith("Human:")
 
 
 def read_transcript(text: str) -> list[dict[str, str]]:
-    """Two turns in a row by one speaker become one, since chat templates insist on alternation."""
+    """The dialogue as messages. Two turns in a row by one speaker become one, as chat templates insist."""
     _, *parts = _SPEAKER.split(text.replace("\r\n", "\n"))
     messages: list[dict[str, str]] = []
     for speaker, content in zip(parts[::2], parts[1::2], strict=True):

@@ -1,1 +1,1 @@
-"""The papers' benchmarks: their prompts, their scores, and the report that compares runs."""
+"""Compares methods, models and settings on the papers' benchmarks or on a user's own task."""

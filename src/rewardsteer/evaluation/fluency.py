@@ -5,17 +5,21 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+from rewardsteer.config.models import hide_loading_bars
 from rewardsteer.evaluation.metrics import Metric
 
 
 class Fluency:
+    """Measures perplexity. Its model is checked at once, and loaded on first use."""
+
     def __init__(self, model: str, device: str | None) -> None:
         from rewardsteer.backends.checkpoint import PolicyCheckpoint
 
+        hide_loading_bars()
         self._checkpoint = PolicyCheckpoint(model, device=device, dtype="float32")
 
     def metric(self, texts: Sequence[str | None]) -> Metric:
-        """The median, since one odd answer can have any perplexity."""
+        """The median perplexity, since one odd answer can have any."""
         values = self._checkpoint.engine.call(lambda: [self._perplexity(text) if text else None for text in texts])
         return Metric(values, "median", 0)
 

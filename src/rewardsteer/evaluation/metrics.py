@@ -9,7 +9,7 @@ from rewardsteer.core.estimates import Estimate, bootstrap, share
 
 @dataclass(frozen=True)
 class Metric:
-    """A value is None where there is none to be had. It is left out, and never counted as zero."""
+    """A value for each item, and how to sum them up. A missing one is None: left out, and never counted as zero."""
 
     values: Sequence[float | None]
     kind: Literal["mean", "median", "rate", "count", "whole"] = "mean"  # "whole" has one value for the whole run
@@ -19,6 +19,7 @@ class Metric:
     detail: bool = False  # It goes in a table of its own.
 
     def estimate(self) -> Estimate | None:
+        """The summary and its 95% interval, or None without values."""
         present = [at for at, value in enumerate(self.values) if value is not None]
         values = [float(self.values[at] or 0) for at in present]
         if not values:
@@ -30,7 +31,7 @@ class Metric:
         return bootstrap(values, self.kind == "median", self.weights and [self.weights[at] for at in present])
 
     def gain_over(self, other: "Metric") -> Estimate | None:
-        """Paired by prompt, which takes out how much prompts differ."""
+        """The mean difference from `other`, paired by item, which takes out how much the items differ."""
         if not self.compared or self.kind not in ("mean", "rate") or len(self.values) != len(other.values):
             return None
         pairs = zip(self.values, other.values, strict=True)
@@ -39,8 +40,10 @@ class Metric:
 
 
 def rate(values: Sequence[float | None]) -> Metric:
+    """The percentage of items whose value is true."""
     return Metric(values, "rate", 0)
 
 
 def count(values: Sequence[float]) -> Metric:
+    """The sum of the values."""
     return Metric(values, "count", 0)

@@ -1,4 +1,4 @@
-"""Quality against time."""
+"""A chart of each run's quality against its time."""
 
 import textwrap
 from pathlib import Path
@@ -13,11 +13,12 @@ MARKERS = "osD^vP"
 
 
 def plot(report: Report, path: Path) -> None:
-    """Of the first column, which is the benchmark's headline where it has one."""
+    """Save a chart of the first column, which is the benchmark's headline where it has one."""
     quality = next(iter(report.columns))
     entries = [entry for entry in report.entries if {quality, SECONDS} <= entry.estimates.keys()]
     figure = Figure((8, max(4, 0.3 * len(entries))), dpi=120, layout="constrained")
-    axes, points = figure.subplots(), list[Any]()
+    axes = figure.subplots()
+    points: list[Any] = []
     for index, entry in enumerate(entries):
         value, low, high, _ = entry.estimates[quality]
         spread = None if low is None or high is None else [[max(0, value - low)], [max(0, high - value)]]

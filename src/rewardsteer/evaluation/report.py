@@ -16,6 +16,8 @@ SECONDS = "seconds"
 
 @dataclass(frozen=True)
 class Entry:
+    """One run in a report: its metrics, its settings and the name of its folder."""
+
     name: str
     metrics: Mapping[str, Metric]
     settings: Mapping[str, Any]
@@ -23,11 +25,14 @@ class Entry:
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
+        """Each metric's value and interval."""
         return {name: found for name, metric in self.metrics.items() if (found := metric.estimate())}
 
 
 @dataclass(frozen=True)
 class Report:
+    """The comparison of several runs on the same items."""
+
     benchmark: str
     items: int
     grader: str | None
@@ -36,7 +41,7 @@ class Report:
 
     @cached_property
     def columns(self) -> dict[str, Metric]:
-        """Those with a value somewhere. A count that is zero everywhere says nothing."""
+        """The metrics that have a value in some run. A count that is zero everywhere says nothing."""
         return {
             name: metric
             for entry in self.entries
@@ -49,7 +54,7 @@ class Report:
 
     @cached_property
     def gains(self) -> list[dict[str, Estimate]]:
-        """Of each run over the first."""
+        """Each run's gains over the first."""
         base = self.entries[0].metrics
         return [{}] + [
             {
@@ -61,6 +66,7 @@ class Report:
         ]
 
     def to_markdown(self) -> str:
+        """The tables and notes, as `rewardsteer eval` prints them."""
         graded = f", graded by {_as_text(self.grader)}" if self.grader else ""
         main, details = ([name for name, each in self.columns.items() if each.detail == kind] for kind in (False, True))
         estimates = [entry.estimates for entry in self.entries]
@@ -75,6 +81,7 @@ class Report:
         return "\n\n".join([*parts, *map(_as_text, self.notes)])
 
     def to_dict(self) -> dict[str, Any]:
+        """The report as its JSON file holds it."""
         runs = [
             {
                 "name": entry.name,

@@ -14,9 +14,10 @@ from trl.trainer.reward_config import RewardConfig
 from trl.trainer.reward_trainer import RewardTrainer
 
 from rewardsteer.backends.checkpoint import Checkpoint
-from rewardsteer.errors import InputError, ModelError, SteerError
-from rewardsteer.rewards.formats import DIALOGUE, SAVED_FORMAT, Format
+from rewardsteer.errors import InputError, ModelError, SteerError, summary
+from rewardsteer.rewards.formats import DIALOGUE, Format
 from rewardsteer.rewards.windows import fit
+from rewardsteer.training.folder import check_room
 from rewardsteer.training.preferences import Preference
 from rewardsteer.training.recipe import Recipe
 
@@ -24,6 +25,8 @@ CENTRING = 0.01  # The loss sees only differences. This keeps scores near zero, 
 
 
 class BaseCheckpoint(Checkpoint):
+    """The language model or encoder that training starts from."""
+
     auto_class = AutoModelForSequenceClassification
 
     def _check_kind(self) -> None:
@@ -31,7 +34,9 @@ class BaseCheckpoint(Checkpoint):
             raise ModelError(f"{self.name} cannot take a score head: start from a whole language model or encoder.")
 
     def load_with_head(self, dtype: torch.dtype) -> Any:
-        self.config.num_labels, self.config.problem_type = 1, None
+        """The model with a new head that gives one score."""
+        self.config.num_labels = 1
+        self.config.problem_type = None
         with self._explained(f"Cannot load {self.name!r}", "check that its files are whole and that it fits in memory"):
             return self.auto_class.from_pretrained(
                 self.name, config=self.config, dtype=dtype, trust_remote_code=self._trust, ignore_mismatched_sizes=True
@@ -40,15 +45,18 @@ class BaseCheckpoint(Checkpoint):
 
 @dataclass(frozen=True)
 class Fitting:
+    """One recipe applied to one base."""
+
     base: BaseCheckpoint
     recipe: Recipe
 
     @property
     def format(self) -> str:
+        """How a prompt and an answer become the model's input."""
         return self.recipe.format or ("chat" if self.base.tokenizer.chat_template else DIALOGUE)
 
     def encode(self, preferences: list[Preference], skipped: Counter[str]) -> Dataset:
-        """With the very tokens that `RewardModel` will read."""
+        """The pairs as the very tokens that `RewardModel` will read. Those that do not fit are counted."""
         form = Format(self.format, self.base.tokenizer, None)
         limit = min(self.recipe.max_length, self.base.context, self.base.tokenizer.model_max_length)
         rows = []
@@ -63,16 +71,17 @@ class Fitting:
         return Dataset.from_list([row | {"length": max(map(len, row.values()))} for row in rows])
 
     def run(self, pairs: Dataset, folder: Path) -> None:
-        """A LoRA adapter is merged, so that the folder needs no other and any server can load it."""
+        """Train and save. A LoRA adapter is merged, so that the folder needs no other and any server can load it."""
         set_seed(self.recipe.seed)
-        rank, tokenizer = self.recipe.lora, self.base.tokenizer
+        rank = self.recipe.lora
         # Small updates vanish in half precision, so weights that learn are float32.
         model = self.base.load_with_head(self.base.dtype if rank else torch.float32)
+        check_room(folder, model.get_memory_footprint())
         lora = (
             LoraConfig(task_type="SEQ_CLS", r=rank, lora_alpha=2 * rank, target_modules="all-linear") if rank else None
         )
         trainer = RewardTrainer(
-            model, self._settings(folder), train_dataset=pairs, processing_class=tokenizer, peft_config=lora
+            model, self._settings(folder), train_dataset=pairs, processing_class=self.base.tokenizer, peft_config=lora
         )
         for talker in (PrinterCallback, ProgressCallback):
             trainer.remove_callback(talker)
@@ -82,12 +91,19 @@ class Fitting:
         trained = trained.merge_and_unload() if rank else trained
         if not all(parameter.isfinite().all() for parameter in trained.parameters()):
             raise SteerError("The training diverged: lower --learning-rate.")
-        trained.save_pretrained(folder)
-        tokenizer.init_kwargs[SAVED_FORMAT] = self.format
-        tokenizer.save_pretrained(folder)
+        self._save(trained, folder)
+
+    def _save(self, model: Any, folder: Path) -> None:
+        Format(self.format, self.base.tokenizer, None).save(self.base.tokenizer)
+        try:
+            model.save_pretrained(folder)
+            self.base.tokenizer.save_pretrained(folder)
+        except Exception as error:  # On a full disk, safetensors and tokenizers raise no OSError.
+            raise OSError(summary(error)) from error
 
     def _settings(self, folder: Path) -> RewardConfig:
-        recipe, device = self.recipe, self.base.engine.device
+        recipe = self.recipe
+        device = self.base.engine.device
         settings = RewardConfig(
             output_dir=str(folder),
             num_train_epochs=recipe.epochs,
@@ -113,7 +129,7 @@ class Fitting:
 
 
 def _checkpointing(wanted: bool) -> dict[str, Any]:
-    """transformers 5.23 renamed the option."""
+    """The option that recomputes activations, which transformers 5.23 renamed."""
     is_renamed = "activation_checkpointing" in RewardConfig.__dataclass_fields__
     return {"activation_checkpointing" if is_renamed else "gradient_checkpointing": wanted}
 

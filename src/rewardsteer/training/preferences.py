@@ -2,22 +2,24 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rewardsteer.batch.rows import structured
 from rewardsteer.core.conversation import Conversation, check_text
 from rewardsteer.core.tokens import common_prefix_length
-from rewardsteer.data.readers import Record, Source, column_key, is_blank
+from rewardsteer.data.cells import Cells, read_items, structured
+from rewardsteer.data.readers import Source, is_blank
 from rewardsteer.data.transcripts import is_transcript, read_transcript
 from rewardsteer.errors import InputError
 
 
 class Preference(NamedTuple):
+    """Two answers to one conversation, the better first."""
+
     conversation: Conversation
     chosen: str
     rejected: str
-    columns: dict[str, Any]  # as the file had them
+    columns: Mapping[str, Any]  # as the file had them
 
 
 class UnusableError(InputError):
@@ -25,15 +27,16 @@ class UnusableError(InputError):
 
 
 def read_preferences(sources: Sequence[Source], skipped: Counter[str]) -> list[Preference]:
-    found = []
-    for source in sources:
-        for record in source.records():
-            try:
-                found.append(_preference(record))
-            except UnusableError as reason:
-                skipped[str(reason)] += 1
-            except InputError as error:
-                raise InputError(f"{source.path}, line {record.line}: {error}") from None
+    """The usable pairs in these files. The others are counted in `skipped`, by the reason."""
+
+    def usable(row: Cells) -> Preference | None:
+        try:
+            return _preference(row)
+        except UnusableError as reason:
+            skipped[str(reason)] += 1
+            return None
+
+    found = [each for source in sources for each in read_items(source, usable) if each]
     if not found:
         why = "".join(f"; in {count:,}, {reason}" for reason, count in skipped.items())
         raise InputError(f"{', '.join(str(source.path) for source in sources)} has no usable pairs{why}.")
@@ -48,9 +51,18 @@ def split(preferences: list[Preference], share: float, seed: int) -> tuple[list[
     if len(openings) < 2:
         raise InputError("All pairs have the same prompt, so none can be held out: give more, or --held-out FILE.")
     held = set(openings[: min(len(openings) - 1, max(1, round(share * len(openings))))])
-    return [each for each in preferences if _opening(each) not in held], [
-        each for each in preferences if _opening(each) in held
-    ]
+    seen = [each for each in preferences if _opening(each) not in held]
+    return seen, [each for each in preferences if _opening(each) in held]
+
+
+def without(preferences: list[Preference], held_out: list[Preference], skipped: Counter[str]) -> list[Preference]:
+    """The pairs that are not also held out."""
+    unseen = {each[:3] for each in held_out}
+    kept = [each for each in preferences if each[:3] not in unseen]
+    if not kept:
+        raise InputError("Every pair is also in --held-out, which leaves none to train on: give it other pairs.")
+    skipped += Counter({"they are also held out": len(preferences) - len(kept)})
+    return kept
 
 
 def _opening(preference: Preference) -> str:
@@ -58,12 +70,8 @@ def _opening(preference: Preference) -> str:
     return " ".join(first.content.casefold().split())
 
 
-def _preference(record: Record) -> Preference:
-    if record.problem:
-        raise InputError(record.problem)
-    cells: Any = {column_key(name): value for name, value in record.columns.items()}
-    if "pair" in cells and "chosen" not in cells:  # a row of a batch's output
-        cells = cells["pair"]
+def _preference(row: Cells) -> Preference:
+    cells = row["pair"] if "pair" in row and "chosen" not in row else row  # A batch's output nests its pair.
     if not isinstance(cells, dict):
         raise UnusableError("the search found no pair")
     if "chosen" not in cells or "rejected" not in cells:
@@ -77,11 +85,11 @@ def _preference(record: Record) -> Preference:
     (context, good), (other, bad) = (_last_turn(_dialogue(prompt, answer)) for answer in (chosen, rejected))
     if context != other:
         raise UnusableError("the two sides differ before their last turn")
-    return Preference(Conversation.parse(context), good, bad, record.columns)
+    return Preference(Conversation.parse(context), good, bad, row.columns)
 
 
 def _messages_or_text(value: object) -> Any:
-    """A spreadsheet holds messages as JSON, but an answer may start with a bracket too."""
+    """A cell as messages or as text. Messages come as JSON, but an answer may start with a bracket too."""
     if isinstance(value, str) and not "".join(value[:40].split()).startswith(('[{"role"', '[{"content"')):
         return value
     if not isinstance(messages := structured(value), list):

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from rewardsteer.errors import InputError, check_integer, check_number
 from rewardsteer.rewards.formats import check_format
 
-FULL_RATE, LORA_RATE, LORA_RANK = 5e-5, 3e-4, 16
+FULL_RATE = 5e-5
+LORA_RATE = 3e-4
+LORA_RANK = 16
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """How to train, checked before anything loads."""
+
     format: str | None = None
     lora: int | None = None  # the adapter's rank
     epochs: float = 1.0
@@ -32,4 +36,5 @@ class Recipe:
 
     @property
     def rate(self) -> float:
+        """The learning rate, given or default."""
         return (LORA_RATE if self.lora else FULL_RATE) if self.learning_rate is None else self.learning_rate

@@ -1,32 +1,38 @@
 """AlpacaEval 2. The grader's prompt and the length-controlled rate are the official package's own."""
 
 import importlib.resources
-import json
 import logging
 import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from rewardsteer.backends.base import ChatReply
 from rewardsteer.core.digest import digest
+from rewardsteer.core.fields import fill
+from rewardsteer.data.cells import Cells, read_items
 from rewardsteer.data.readers import Source
+from rewardsteer.data.writing import write_json
 from rewardsteer.errors import InputError, import_extra, message_of
 from rewardsteer.evaluation import data
 from rewardsteer.evaluation.benchmarks.base import Answers, Benchmark, JsonRow, Setup
-from rewardsteer.evaluation.grader import Grader, Question, fill
+from rewardsteer.evaluation.grader import Grader, GradingPrompt
 from rewardsteer.evaluation.metrics import Metric, count
 
 REFERENCES = ("reference_outputs.json", "alpaca_eval_gpt4_baseline.json")
 PROMPT = "evaluators_configs/alpaca_eval_clf_gpt4_turbo/alpaca_eval_clf.txt"
-INSTRUCTIONS, TOP, DRAW = 805, 5, 1.5
+INSTRUCTIONS = 805
+TOP = 5  # first tokens whose probabilities the grader reports
+DRAW = 1.5  # A preference runs from 1, for the reference, to 2.
 
 
 class AlpacaEval(Benchmark):
+    """How often a grader prefers an answer to the reference answer."""
+
     name = "alpaca-eval"
     is_graded = True
 
@@ -34,14 +40,14 @@ class AlpacaEval(Benchmark):
         super().__init__(setup)
         path = data.one_path(setup.data) if setup.data else data.hub_file("tatsu-lab/alpaca_eval", REFERENCES[1])
         source = Source(data.file_in(path, *REFERENCES) if path.is_dir() else path)
-        self.items = setup.sample(data.read_items(source, _reference))
+        self.items = setup.sample(read_items(source, _reference))
 
     def prompt(self, item: JsonRow, earlier: Sequence[str], settings: Mapping[str, Any]) -> JsonRow:
         return {"prompt": item["instruction"]}
 
-    def check(self) -> None:
-        if self.setup.grader and self._template:
-            self.setup.grader.check(TOP)
+    def check_grader(self, grader: Grader) -> None:
+        item = {"instruction": "What is 2 + 2?", "output": "It is 5."}
+        grader.check(self._comparison(item, "It is 4."), partial(_preference, item))
 
     def score(self, answers: Answers) -> dict[str, Metric]:
         texts = answers.texts()
@@ -50,11 +56,11 @@ class AlpacaEval(Benchmark):
             for item, text in zip(self.items, texts, strict=True)
             if text is not None
         ]
-        _write(answers.folder / "model_outputs.json", outputs)
+        write_json(answers.folder / "model_outputs.json", outputs)
         if self.setup.grader is None:
             return {}
         annotations = self._annotate(self.setup.grader, answers.name, texts)
-        _write(answers.folder / "annotations.json", annotations)
+        write_json(answers.folder / "annotations.json", annotations)
         return win_rates(annotations, self.notes)
 
     @cached_property
@@ -63,7 +69,14 @@ class AlpacaEval(Benchmark):
         return [part.strip() for part in re.findall(r"<\|im_start\|>\w+\n(.*?)<\|im_end\|>", text, re.DOTALL)]
 
     def _annotate(self, grader: Grader, name: str, texts: list[str | None]) -> list[JsonRow]:
-        replies = grader.ask([self._question(item, text) for item, text in zip(self.items, texts, strict=True)])
+        replies = grader.ask(
+            [
+                None if text is None or text == item["output"] else self._comparison(item, text)
+                for item, text in zip(self.items, texts, strict=True)
+            ]
+        )
+        if any(reply and reply.thoughts for reply in replies):
+            self.notes["The grader thinks first, so each verdict is a whole win or loss, and not a probability."] = None
         return [
             {
                 "instruction": item["instruction"],
@@ -78,23 +91,22 @@ class AlpacaEval(Benchmark):
             for item, text, reply in zip(self.items, texts, replies, strict=True)
         ]
 
-    def _question(self, item: JsonRow, text: str | None) -> Question | None:
-        if text is None or text == item["output"]:
-            return None
+    def _comparison(self, item: JsonRow, text: str) -> GradingPrompt:
         first, second = (text, item["output"]) if _ours_is_first(item) else (item["output"], text)
         system, user = self._template
-        return Question(system, fill(user, {**item, "output_1": first, "output_2": second}), top=TOP)
+        return GradingPrompt(system, fill(user, {**item, "output_1": first, "output_2": second}), top=TOP)
 
 
 def read_annotations(path: Path) -> dict[str, list[JsonRow]]:
-    """By the model that they are about."""
+    """The verdicts in a file of AlpacaEval's annotations, by the model that they are about."""
     found: dict[str, list[JsonRow]] = {}
-    for row in data.read_items(Source(path, "preference"), _annotation):
+    for row in read_items(Source(path, "preference"), _annotation):
         found.setdefault(str(row["generator_2"]), []).append(row)
     return found
 
 
 def win_rates(annotations: list[JsonRow], notes: dict[str, None]) -> dict[str, Metric]:
+    """The weighted and the length-controlled win rate. `notes` gains the reason if there is none of the latter."""
     wins = [None if row["preference"] is None else 100 * (row["preference"] - 1) for row in annotations]
     return {
         "win rate": Metric(wins),
@@ -104,7 +116,7 @@ def win_rates(annotations: list[JsonRow], notes: dict[str, None]) -> dict[str, M
 
 
 def _length_controlled(annotations: list[JsonRow], notes: dict[str, None]) -> float | None:
-    """Its model holds a difficulty for each of the instructions, by position."""
+    """The official rate. Its model holds a difficulty for each of the instructions, by position."""
     if len(annotations) != INSTRUCTIONS:
         notes[f"The length-controlled rate needs all {INSTRUCTIONS} instructions."] = None
         return None
@@ -126,7 +138,7 @@ def _official(module: str) -> ModuleType:
         logging.root.setLevel(level)  # It turns on every library's chatter.
 
 
-def _reference(cells: data.Cells) -> JsonRow:
+def _reference(cells: Cells) -> JsonRow:
     return {
         "instruction": cells.text("instruction"),
         "dataset": cells.get("dataset"),
@@ -135,7 +147,7 @@ def _reference(cells: data.Cells) -> JsonRow:
     }
 
 
-def _annotation(cells: data.Cells) -> JsonRow:
+def _annotation(cells: Cells) -> JsonRow:
     if missing := [name for name in ("preference", "output_1", "output_2") if name not in cells]:
         raise InputError(f"It has no {missing[0]}: give a file of AlpacaEval's annotations.")
     try:
@@ -152,14 +164,10 @@ def _annotation(cells: data.Cells) -> JsonRow:
 
 
 def _ours_is_first(item: JsonRow) -> bool:
-    """Graders favour a position, so it is drawn for each instruction, and is the same in every run."""
+    """Whether our answer is shown first. Graders favour a position, so it is drawn, alike in every run."""
     return bool(digest(item["instruction"]) % 2)
 
 
 def _preference(item: JsonRow, reply: ChatReply | None) -> float | None:
     first, second = (((reply and reply.first_odds) or {}).get(letter, 0.0) for letter in "mM")
     return 1 + (first if _ours_is_first(item) else second) / (first + second) if first + second else None
-
-
-def _write(path: Path, rows: list[JsonRow]) -> None:
-    path.write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")

@@ -6,13 +6,15 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rewardsteer.batch.output import json_line
 from rewardsteer.core.digest import digest
+from rewardsteer.core.fields import fill
+from rewardsteer.data.cells import Cells, read_items
 from rewardsteer.data.readers import Source
+from rewardsteer.data.writing import json_line, replace_file
 from rewardsteer.errors import InputError
 from rewardsteer.evaluation import data
 from rewardsteer.evaluation.benchmarks.base import Answers, Benchmark, JsonRow, Setup
-from rewardsteer.evaluation.grader import Grader, Question, fill
+from rewardsteer.evaluation.grader import Grader, GradingPrompt
 from rewardsteer.evaluation.metrics import Metric, count
 
 PUBLIC = "lm-sys/FastChat/main/fastchat/llm_judge/data"
@@ -28,10 +30,13 @@ FILES = {  # where FastChat keeps each, and where a folder may
 TEMPERATURES = {"writing": 0.7, "roleplay": 0.7, "stem": 0.1, "humanities": 0.1}
 TEMPERATURES |= dict.fromkeys(("extraction", "math", "coding", "reasoning"), 0.0)
 WITH_REFERENCE = ("math", "reasoning", "coding")
-VERDICT_TOKENS, UNPARSED = 2048, -1
+VERDICT_TOKENS = 2048
+UNPARSED = -1  # FastChat's score for a verdict without a rating
 
 
 class MtBench(Benchmark):
+    """A grader's ratings, from 1 to 10, of two turns of dialogue."""
+
     name = "mt-bench"
     turns = 2
     is_graded = True
@@ -39,9 +44,9 @@ class MtBench(Benchmark):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         questions, prompts, references = (self._source(public, names) for public, names in FILES.items())
-        self.items = setup.sample(data.read_items(questions, _question))
-        self._prompts = dict(data.read_items(prompts, _judge_prompt))
-        self._references = dict(data.read_items(references, _reference))
+        self.items = setup.sample(read_items(questions, _question))
+        self._prompts = dict(read_items(prompts, _judge_prompt))
+        self._references = dict(read_items(references, _reference))
         for item in self.items:
             if item["category"] in WITH_REFERENCE and item["question_id"] not in self._references:
                 raise InputError(f"{references.path} has no answer to question {item['question_id']}: add it.")
@@ -54,9 +59,10 @@ class MtBench(Benchmark):
         own = {} if "temperature" in settings else {"temperature": TEMPERATURES.get(item["category"], 0.7)}
         return {"question_id": item["question_id"], "messages": messages, **own}
 
-    def check(self) -> None:
-        if self.setup.grader:
-            self.setup.grader.check(0)
+    def check_grader(self, grader: Grader) -> None:
+        system, template = self._prompts.get("single-v1") or next(iter(self._prompts.values()))
+        user = fill(template, {"question": "What is 2 + 2?", "answer": "It is 4.", "ref_answer_1": "4"})
+        grader.check(GradingPrompt(system, user, VERDICT_TOKENS), lambda reply: read_rating(reply.text))
 
     def score(self, answers: Answers) -> dict[str, Metric]:
         said = list(zip(answers.texts(0), answers.texts(1), strict=True))
@@ -104,17 +110,17 @@ class MtBench(Benchmark):
         _write(answers, "model_judgment/single.jsonl", judgments)
         return [ratings[at : at + 2] for at in range(0, len(ratings), 2)]
 
-    def _ask(self, item: JsonRow, turn: int, said: Sequence[str | None]) -> Question | None:
+    def _ask(self, item: JsonRow, turn: int, said: Sequence[str | None]) -> GradingPrompt | None:
         if None in said[: turn + 1]:
             return None
         parts = {"question": item["turns"], "answer": said, "ref_answer": self._references.get(item["question_id"], ())}
         fields = {f"{name}_{at}": text or "" for name, texts in parts.items() for at, text in enumerate(texts, 1)}
         system, template = self._prompts[_prompt_name(item, turn)]
         user = fill(template, fields | {"question": fields["question_1"], "answer": fields["answer_1"]})
-        return Question(system, user, VERDICT_TOKENS)
+        return GradingPrompt(system, user, VERDICT_TOKENS)
 
     def _summary(self, ratings: list[list[float | None]]) -> dict[str, Metric]:
-        """The mean is over verdicts, as FastChat's is. Its interval resamples questions, whose turns go together."""
+        """The mean over verdicts, as in FastChat. Its interval resamples questions, whose turns go together."""
         parsed = [[rating for rating in own if rating is not None] for own in ratings]
 
         def mean(category: str | None = None) -> Metric:
@@ -133,6 +139,7 @@ class MtBench(Benchmark):
 
 
 def read_rating(verdict: str) -> float | None:
+    """The rating in a verdict, written as [[7]] or [7]."""
     found = re.search(r"\[\[(\d+\.?\d*)\]\]", verdict) or re.search(r"\[(\d+\.?\d*)\]", verdict)
     return float(found[1]) if found and 0 <= float(found[1]) <= 10 else None
 
@@ -147,17 +154,17 @@ def _two_texts(turns: Any) -> list[str]:
     return turns
 
 
-def _question(cells: data.Cells) -> JsonRow:
+def _question(cells: Cells) -> JsonRow:
     turns = _two_texts(cells.first("turns", "prompt"))
     category = cells.text("category").strip().casefold()
     return {"question_id": cells.first("question_id", "prompt_id"), "category": category, "turns": turns}
 
 
-def _judge_prompt(cells: data.Cells) -> tuple[str, tuple[str, str]]:
+def _judge_prompt(cells: Cells) -> tuple[str, tuple[str, str]]:
     return cells.text("name"), (cells.text("system_prompt"), cells.text("prompt_template"))
 
 
-def _reference(cells: data.Cells) -> tuple[Any, list[str]]:
+def _reference(cells: Cells) -> tuple[Any, list[str]]:
     match cells.first("choices"):
         case [{"turns": turns}, *_]:
             return cells.first("question_id"), _two_texts(turns)
@@ -176,4 +183,4 @@ def _answer(item: JsonRow, name: str, turns: Sequence[str | None]) -> JsonRow:
 
 def _write(answers: Answers, name: str, rows: list[JsonRow]) -> None:
     (answers.folder / name).parent.mkdir(exist_ok=True)
-    (answers.folder / name).write_bytes(b"".join(map(json_line, rows)))
+    replace_file(answers.folder / name, map(json_line, rows))
