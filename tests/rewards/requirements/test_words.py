@@ -49,6 +49,7 @@ PLAINLY_THERE = {
     "猫": ["我的猫很好"],
     "コーヒー": ["熱いコーヒーです"],
     "แมว": ["ฉันรักแมวมาก"],
+    "แม่": ["รักแม่มาก"],
     "고양이": ["고양이가 있다"],
     "किताब": ["यह किताब है"],
     "Журнал": ["это ЖУРНАЛ"],
@@ -104,6 +105,7 @@ NOT_THERE = {
     "\u2014": ["a - b"],
     "中国": ["其中\uff0c国家"],
     "시발": ["다시 발견"],
+    "ป่า": ["ป้า", "ปา"],
     "कल": ["काल", "कला"],
     "かき": ["がき", "かぎ"],
 }
@@ -170,6 +172,18 @@ def test_blocks_change_nothing_and_a_certain_breach_stays(monkeypatch):
                 patch.setattr(module, "blocks", lambda whole: [whole])
             assert findings() == in_blocks
         assert "".join(letters.blocks(text)) == text
+
+
+def test_any_phrase_at_all_is_found_where_it_stands_as_given():
+    rng = random.Random(0)
+    alphabets = [range(32, 127), range(0xA0, 0x3400), range(0xFB00, 0x10000), range(0x1F100, 0x1F700)]
+    alphabets += [[*map(ord, "aIsS td'-.1 0")], [*map(ord, "猫かき시แม่\u0301\ufe0f\u200d\u2019™")]]
+    for _ in range(300):
+        chosen = rng.sample(alphabets, 2)
+        phrase = "".join(chr(rng.choice(rng.choice(chosen))) for _ in range(rng.randint(1, 6)))
+        for exact in (False, True) if letters.skeleton(phrase).strip() else ():
+            assert is_banned(BannedWords([phrase], exact=exact), f"so {phrase} so"), ascii(phrase)
+            assert not Keywords([phrase], exact=exact).missing(f"so {phrase} so"), ascii(phrase)
 
 
 def test_a_misspelling_is_near_a_banned_word_and_no_word_itself():

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import regex
 
 from rewardsteer.core.prose import sentence_ends
-from rewardsteer.rewards.requirements.english import FUNCTION_WORDS, inflections, is_known
+from rewardsteer.rewards.requirements.english import CACHED_WORDS, FUNCTION_WORDS, inflections, is_known
 from rewardsteer.rewards.requirements.letters import (
     LETTER,
     LONGEST_CACHED,
@@ -40,7 +40,7 @@ _PIECE = regex.compile(
 )
 # What a phrase is made of. Other punctuation only parts its words, but "C++" is not "C", nor ".NET" "net".
 _PHRASE_WORD = regex.compile(
-    rf"(?P<letters>(?:(?!{_ENDING}){LETTER}{MARK}*)+)(?:{_ENDING})?|(?<!\S)\.{LETTER}+|\d+(?:\.\d+)*"
+    rf"(?:(?<!\S)\.)?(?P<letters>(?:(?!{_ENDING}){LETTER}{MARK}*)+)(?:{_ENDING})?|\d+(?:\.\d+)*"
     rf"|(?:{UNSPACED_LETTER}[\u3099\u309a]?)+|[[\p{{S}}\p{{No}}#%@&]--[\u2122\u2120\u00ae\u00a9`~|]]",
     regex.V1,
 )
@@ -173,21 +173,26 @@ def _words_in(phrase: Phrase) -> Iterator[tuple[str, set[str]]]:
     """The words of a phrase, each with its forms. A phrase of punctuation alone is one word."""
     words = [(each, word) for each in phrase.text.split() for word in _PHRASE_WORD.finditer(each)]
     if not any(word[0][-1].isalnum() or word["letters"] or _HAS_UNSPACED.match(word[0]) for _, word in words):
-        yield phrase.text, {skeleton("".join(phrase.text.split()))}
+        yield phrase.text, {_spelling(phrase.text)}
         return
     for around, word in words:
-        plain = skeleton(word[0])
+        plain = _spelling(word[0])
         forms = {plain}
         if phrase.inflect and word[0] == word["letters"] and can_inflect(around, word):
             forms.update(inflections(word[0]))
         # "McDonald's" is "McDonalds", but "he'll" is not "hell".
-        if plain[-1] == "s" or "'" in plain:
+        if len(plain) > 2 and (plain[-1] == "s" or "'" in plain):
             closed = plain.replace("'", "")
             forms.update(() if is_known(closed) else (closed, f"{closed[:-1]}'{closed[-1]}"))
         yield word[0], forms
 
 
-@lru_cache(1 << 15)
+def _spelling(text: str) -> str:
+    """What the pieces of `text` spell. Each is simplified by itself, as it is when a text is read."""
+    return "".join(skeleton(piece[0]) for piece in _PIECE.finditer(text))
+
+
+@lru_cache(CACHED_WORDS)
 def _readings(piece: str, are_letters: bool) -> frozenset[str]:
     """What a piece may stand for."""
     plain = skeleton(piece)

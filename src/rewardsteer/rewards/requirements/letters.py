@@ -20,7 +20,7 @@ _UNSEEN = regex.compile(r"[\p{DI}\p{Cf}]")
 _TRADEMARKS = regex.compile("[\u2122\u2120\u00ae\u00a9]")
 _PUNCTUATION = str.maketrans("\u2010\u2011\u2012\u2013\u2212\u2018\u2019\u02bc\u201c\u201d", "-----'''\"\"")
 # In Indic and East Asian scripts, marks are vowels or change the consonant, so they stay.
-_ACCENTS = regex.compile(r"(?<=^|[\p{Latin}\p{Greek}\p{Cyrillic}\p{Arabic}\p{Hebrew}\d])\p{M}+|\u0640")
+_ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Cyrillic}\p{Arabic}\p{Hebrew}\d])\p{M}+|\u0640")
 _LATIN_NAME = re.compile(r".*(?:LATIN|REGIONAL INDICATOR).* (?:LETTER|LIGATURE|CAPITAL|DOTLESS|SCRIPT) (AE|OE|[A-Z])\b")
 # Cyrillic and Greek letters, by the Latin ones that they look like.
 _LOOK_ALIKES = str.maketrans(
