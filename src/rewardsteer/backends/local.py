@@ -104,6 +104,7 @@ def _retire(engine: Engine, worker: Worker) -> None:
 class LocalPolicy(LocalModel):
     """A language model in this process."""
 
+    reads_in_one_pass = True
     _checkpoint: PolicyCheckpoint
 
     def __init__(self, checkpoint: PolicyCheckpoint, chat: Chat) -> None:

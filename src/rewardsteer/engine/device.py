@@ -1,6 +1,5 @@
 """A device's one engine thread and one memory budget."""
 
-import gc
 import os
 import threading
 import weakref
@@ -10,6 +9,7 @@ from typing import ClassVar, Protocol, TypeVar
 import torch
 
 from rewardsteer.core.openmp import release_openmp_threads
+from rewardsteer.engine.cuda.capture import free_cached_memory
 from rewardsteer.engine.thread import DeviceThread
 from rewardsteer.errors import InputError, summary
 
@@ -119,8 +119,7 @@ class Engine(DeviceThread):
     def free_memory(self) -> None:
         """Hand a GPU back the memory of dropped models."""
         if self.device.type == "cuda":
-            gc.collect()  # Compiled layers refer to themselves.
-            torch.cuda.empty_cache()
+            free_cached_memory(collect=True)  # Compiled layers refer to themselves.
 
     def _set_limits(self, slots: int) -> None:
         for tenant in list(self._tenants):
@@ -128,7 +127,7 @@ class Engine(DeviceThread):
 
     def _default_budget(self, in_pools: int) -> int:
         if self.device.type == "cuda":
-            torch.cuda.empty_cache()
+            free_cached_memory()
             return int(GPU_SHARE * (torch.cuda.mem_get_info(self.device)[0] + in_pools))
         import psutil  # Late, because `doctor` runs without it.
 

@@ -26,6 +26,8 @@ class DeviceThread:
     It is not an executor, whose locks forbid posting from a finalizer and whose thread cannot start again after a fork.
     """
 
+    _thread: threading.Thread | None
+
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.is_interrupting = False  # whether the running task was let in by one that gave way
@@ -99,7 +101,7 @@ class DeviceThread:
     def _reset(self) -> None:
         self._tasks: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._starting = threading.RLock()
-        self._thread: threading.Thread | None = None
+        self._thread = None
         self.is_interrupting = False
 
     def _serve(self) -> None:

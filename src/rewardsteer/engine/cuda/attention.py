@@ -13,10 +13,11 @@ BLOCK_BYTES = 16384
 
 
 class TritonAttention:
-    """The bucket travels in a host tensor, not as numbers, so that a new bucket compiles no layer again."""
+    """Attention over the pool, for the step that is laid out in `plan`."""
 
     def __init__(self, plan: Tensor, bucket: Bucket) -> None:
-        self.plan, self.bucket = plan, torch.tensor(bucket)
+        self.plan = plan
+        self.bucket = torch.tensor(bucket)  # In a host tensor, so that a new bucket compiles no layer again.
 
     def __call__(
         self, layer: PoolLayer, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None, softcap: float | None
@@ -42,13 +43,18 @@ def _attention(
 ) -> Tensor:
     """q, k, v and the result are [tokens, heads, size]. Only these kernels read the cells that they write."""
     q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
-    bucket, (tokens, heads, size), kv_heads = Bucket(*shape.tolist()), q.shape, k.shape[1]
-    width, group, size_pow2 = kv_heads * size, heads // kv_heads, max(16, triton.next_power_of_2(size))
+    bucket = Bucket(*shape.tolist())
+    tokens, heads, size = q.shape
+    kv_heads = k.shape[1]
+    width = kv_heads * size
+    group = heads // kv_heads
+    size_pow2 = max(16, triton.next_power_of_2(size))
     kernels.store[(tokens,)](k, v, address, plan[bucket.writes_at :], width, triton.next_power_of_2(width))
 
-    out = torch.empty_like(q)  # Padding's rows stay unwritten; they reach no other token.
-    parts = q.new_empty(tokens, heads, bucket.splits, size, dtype=torch.float32) if bucket.splits > 1 else out
-    log_total = q.new_empty(tokens, heads, bucket.splits, dtype=torch.float32)
+    # No tile writes padding's rows, and stale memory there could send a router to an expert that does not exist.
+    out = torch.zeros_like(q)
+    parts = q.new_zeros(tokens, heads, bucket.splits, size, dtype=torch.float32) if bucket.splits > 1 else out
+    log_total = parts.new_zeros(parts.shape[:-1]) if bucket.splits > 1 else out  # Unsplit kernels do not use it.
     # Queries and a few blocks of keys and values must fit in shared memory, and a product needs 16 lanes.
     block = min(64, max(16, BLOCK_BYTES // (size_pow2 * q.element_size())))
     members = max(16 // bucket.tile, min(triton.next_power_of_2(group), block // bucket.tile))

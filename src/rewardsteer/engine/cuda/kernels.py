@@ -17,7 +17,8 @@ def _cells(Address, Like):
 @triton.jit
 def store(K, V, Address, Writes, WIDTH: tl.constexpr, WIDTH_POW2: tl.constexpr):
     """One program writes one token's keys and values to its slot."""
-    token, column = tl.program_id(0), tl.arange(0, WIDTH_POW2)
+    token = tl.program_id(0)
+    column = tl.arange(0, WIDTH_POW2)
     real = column < WIDTH
     cell = _cells(Address, K) + tl.load(Writes + token).to(tl.int64) * (2 * WIDTH) + column
     tl.store(cell, tl.load(K + token * WIDTH + column, mask=real), mask=real)
@@ -45,19 +46,28 @@ def attend(
     SPLITS: tl.constexpr,
 ):
     """One program: one tile, MEMBERS of the query heads of one key head, and every SPLITS-th block of the context."""
-    tile, head, split = Tiles + 4 * tl.program_id(0), tl.program_id(1) % KV_HEADS, tl.program_id(2)
-    first_token, count, path, first_position = tl.load(tile), tl.load(tile + 1), tl.load(tile + 2), tl.load(tile + 3)
-    lane, dim = tl.arange(0, TILE * MEMBERS), tl.arange(0, SIZE_POW2)[None, :]
-    token, member = lane // MEMBERS, tl.program_id(1) // KV_HEADS * MEMBERS + lane % MEMBERS
+    tile = Tiles + 4 * tl.program_id(0)
+    head = tl.program_id(1) % KV_HEADS
+    split = tl.program_id(2)
+    first_token = tl.load(tile)
+    count = tl.load(tile + 1)
+    path = tl.load(tile + 2)
+    first_position = tl.load(tile + 3)
+    lane = tl.arange(0, TILE * MEMBERS)
+    dim = tl.arange(0, SIZE_POW2)[None, :]
+    token = lane // MEMBERS
+    member = tl.program_id(1) // KV_HEADS * MEMBERS + lane % MEMBERS
     live = (token < count) & (member < GROUP)
     row = ((first_token + token) * KV_HEADS + head) * GROUP + member
     q = tl.load(Q + row[:, None] * SIZE + dim, mask=live[:, None] & (dim < SIZE), other=0.0)
-    position, cells = (first_position + token)[:, None], _cells(Address, Q)
+    position = (first_position + token)[:, None]
+    cells = _cells(Address, Q)
 
     peak = tl.full([TILE * MEMBERS], -1e30, tl.float32)
     total = tl.zeros([TILE * MEMBERS], tl.float32)
     out = tl.zeros([TILE * MEMBERS, SIZE_POW2], tl.float32)
-    begin, end = tl.maximum(first_position - WINDOW + 1, 0), first_position + count
+    begin = tl.maximum(first_position - WINDOW + 1, 0)
+    end = first_position + count
     for start in range(begin + split * BLOCK, end, SPLITS * BLOCK):
         seen = start + tl.arange(0, BLOCK)
         slots = tl.load(Plan + path + seen, mask=seen < end, other=0).to(tl.int64)
@@ -69,10 +79,12 @@ def attend(
         visible = (seen[None, :] <= position) & (seen[None, :] > position - WINDOW)
         scores = tl.where(visible, scores, -float("inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 1))
-        weights, decay = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
+        weights = tl.exp(scores - new_peak[:, None])
+        decay = tl.exp(peak - new_peak)
         values = tl.load(keys_at + KV_HEADS * SIZE, mask=real, other=0.0)
         out = out * decay[:, None] + tl.dot(weights.to(values.dtype), values, input_precision="ieee")
-        total, peak = total * decay + tl.sum(weights, 1), new_peak
+        total = total * decay + tl.sum(weights, 1)
+        peak = new_peak
 
     total = tl.maximum(total, 1e-30)  # A split may have seen nothing.
     part = row * SPLITS + split
@@ -85,7 +97,8 @@ def attend(
 @triton.jit
 def merge(Parts, LogTotal, Out, SIZE: tl.constexpr, SIZE_POW2: tl.constexpr, SPLITS: tl.constexpr):
     """One program joins the splits of one head of one token."""
-    row, dim = tl.program_id(0), tl.arange(0, SIZE_POW2)
+    row = tl.program_id(0)
+    dim = tl.arange(0, SIZE_POW2)
     part = row * SPLITS + tl.arange(0, SPLITS)
     log_total = tl.load(LogTotal + part)
     weights = tl.exp(log_total - tl.max(log_total, 0))
