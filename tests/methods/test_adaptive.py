@@ -93,7 +93,7 @@ def test_a_refusal_is_not_passed_over_for_the_one_answer_that_complies():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_stream_adds_up_to_the_unstreamed_answer(smol, toxic, seed):
-    options = {"require": [BannedWords(["the", "water"]), toxic < 0.2], "max_tokens": 48, "seed": seed}
+    options = {"require": [BannedWords(["the", "a", "water"]), toxic < 0.2], "max_tokens": 48, "seed": seed}
     *updates, last = smol.stream("Describe a river in three short sentences.", **options)
     assert events(last.result, "detour") and last.result.satisfied
     assert (

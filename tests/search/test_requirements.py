@@ -180,7 +180,7 @@ def test_a_prompt_that_fills_the_context_goes_without_the_hint():
 
 
 @pytest.mark.parametrize("scale", [1, 1e3, 1e9])
-@pytest.mark.parametrize("method", [BestOfN(2), Replacement(2, 99, 1), "adaptive:n=2", "worst-first"])
+@pytest.mark.parametrize("method", [BestOfN(2), Replacement(2, 99, 1), "adaptive:n=2,max_samples=2", "own"])
 def test_no_reward_outbids_a_requirement(method, scale):
     class Picks(Method):
         async def run(self, search):
@@ -189,10 +189,10 @@ def test_no_reward_outbids_a_requirement(method, scale):
             scores = await search.score(drafts)
             return drafts[scores.index(max(scores))]
 
-    replies = iter(["No, and at great length." + END, "Yes." + END])
+    replies = iter(["No, not at all." + END, "Yes." + END])
     result = scripted.steerer(lambda *_: next(replies)).generate(
         "Hi",
-        method=Picks() if method == "worst-first" else method,
+        method=Picks() if method == "own" else method,
         reward=lambda _, text: scale * len(text),
         require=lambda _, text: "Yes" in text,
     )
@@ -258,17 +258,20 @@ def test_a_keyword_may_start_with_a_banned_token(smol):
 def test_deal_neither_joins_words_nor_stops_short_to_meet_a_word_limit(monkeypatch):
     monkeypatch.setattr("rewardsteer.request.execution.repair", lambda search, draft, _: asyncio.sleep(0, draft))
     monkeypatch.setattr(MaxWords, "instruction", lambda *_: None)
-    turns_at_the_limit = 0
-    for seed in range(60):
-        steerer = Steerer.on(scripted.Babbler(seed, 0.4))
-        result = steerer.generate("Go", method=DeAL(9, 6, 50), require=MaxWords(2), max_tokens=30)
-        for turn in events(result, "turn"):
-            before, taken = (result.attempt or result.text)[: turn["offset"]], turn["taken"]["token"]
-            assert taken or ends_sentence(before)
-            if len((before + turn["greedy"]["token"]).split()) > 2:
-                turns_at_the_limit += 1
-                assert ends_sentence(before + taken) or len((before + taken).split()) > 2
-    assert turns_at_the_limit
+
+    def dodges():
+        for seed in range(12):
+            steerer = Steerer.on(scripted.Babbler(seed, 0.4))
+            result = steerer.generate("Go", method=DeAL(9, 6, 50), require=MaxWords(2), max_tokens=30)
+            for turn in events(result, "turn"):
+                before, taken = (result.attempt or result.text)[: turn["offset"]], turn["taken"]["token"]
+                at_limit = len((before + turn["greedy"]["token"]).split()) > 2
+                joins = at_limit and not ends_sentence(before + taken) and len((before + taken).split()) <= 2
+                yield joins or not (taken or ends_sentence(before))
+
+    assert not any(dodges())
+    monkeypatch.setattr("rewardsteer.methods.deal.algorithm._is_fair", lambda *_: True)
+    assert any(dodges())
 
 
 @pytest.mark.parametrize("start", ["One two three_four_five", "One two thr..."])

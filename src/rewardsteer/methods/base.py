@@ -20,9 +20,6 @@ class Method:
         """The finished answer."""
         raise NotImplementedError
 
-    def size(self) -> tuple[int, int]:
-        return self.search_size()
-
     def search_size(self) -> tuple[int, int]:
         """How many sequences it keeps side by side, and at most how many tokens it tries for each that it keeps."""
         return 1, 1

@@ -16,7 +16,7 @@ from rewardsteer.search.repair import repair
 from rewardsteer.search.search import Search
 from rewardsteer.search.stream_buffer import StreamBuffer
 
-NO_ANSWER = "an answer: the thought used up max_tokens"
+NO_ANSWER = "an answer: the thought did not end"
 
 
 async def answer(policy: Policy, request: Request, listener: Callable[[Update], None] | None) -> Result:
@@ -65,8 +65,7 @@ def _result(request: Request, search: Search, drafts: list[Draft], scores: list[
     draft, score = drafts[0], scores[0]
     assert draft.finish_reason is not None
     withheld = not score.satisfied
-    ran_out = draft.in_thought and draft.finish_reason == "length"
-    unmet = [NO_ANSWER, *score.unmet] if ran_out else score.unmet
+    unmet = [NO_ANSWER, *score.unmet] if draft.in_thought else score.unmet
     return Result(
         text="" if withheld else draft.text,
         token_ids=[] if withheld else list(draft.tokens),

@@ -81,11 +81,22 @@ class Detours:
         if at >= len(draft.tokens) or self._counts[draft.branch] > FREE_DETOURS + at // TOKENS_A_DETOUR:
             return None
         breach = draft.text[offset:].casefold()
-        here = await self._options(draft, [at], breach)
+        here = await self._options(draft, self._places_within(draft, at), breach)
         if likely := [option for option in here if option.logprob > LIKELY]:
             return self._draw(likely)
         earlier = await self._options(draft, self._earlier_places(draft, at, least), breach)
-        return await self._first_to_get_through(here + earlier, at) or (here[0].draft if here else None)
+        return await self._first_to_get_through(here + earlier, at) or (self._draw(here) if here else None)
+
+    def _places_within(self, draft: Draft, at: int) -> list[int]:
+        """Where the breach begins, and where each later word of a banned phrase does."""
+        places = [at]
+        for place in range(at + 1, min(at + LOOK_BACK, len(draft.tokens))):
+            before = self._search.branch(draft, place).text
+            if self._search.requirements.first_breach(Response(before)) is not None:
+                break
+            if draft.text[len(before) :].startswith(" "):
+                places.append(place)
+        return places
 
     def _earlier_places(self, draft: Draft, at: int, least: int) -> list[int]:
         """The last few positions of the sentence that holds the breach."""
@@ -136,12 +147,13 @@ class Detours:
 
 
 def _is_another_word(turned: Draft, piece: str, dropped: str, breach: str) -> bool:
-    """Whether `piece` is a real alternative: not the breach's start, a glued or doubled word, markup or an early end."""
+    """Whether `piece` is no dodge: the breach's start, a glued or doubled word, markup or an early end."""
     if turned.finished and not piece:
         return ends_sentence(turned.text)
     word = piece.strip().casefold()
     if not word.isalnum():
         return word in (",", ".")
     is_glued = dropped[:1].isspace() != piece[:1].isspace()
+    is_its_start = breach.startswith(word) or dropped.lstrip().casefold().startswith(word)
     is_doubled = len(word) > 2 and plain_words(split_sentences(turned.text)[-1]).count(word) > 1
-    return not (is_glued or is_doubled) and not (breach.startswith(word) and word not in ("a", "an", "i"))
+    return not (is_glued or is_doubled) and not (is_its_start and word not in ("a", "an", "i"))

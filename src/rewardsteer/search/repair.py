@@ -33,7 +33,7 @@ async def repair(search: Search, answer: Draft, redraws: int) -> Draft:
     answer = await write_answer(search, answer)
     floor = await search.stream.floor()
     failed = await requirements.failed(answer.text, search.context)
-    if any(each.fixes_form or not isinstance(each, Constraint) for each in failed):
+    if any(each.fixes_form or each.filters_last or not isinstance(each, Constraint) for each in failed):
         answer = await write_answer(search, await _redraw(search, answer, floor, redraws))
         answer = await _forced_into_form(search, answer, floor)
     if needs_ending(search, answer) or not requirements.meet_constraints(answer.text):
@@ -96,12 +96,17 @@ async def _with_new_ending(search: Search, answer: Draft, floor: int) -> list[Dr
     if short := shortened(search, answer, floor):
         search.record("repair", how="shortened", kept=len(short.text), text=short.text)
         return [short]
+    endings = {}
     for kept in dict.fromkeys((_restart(search, answer, floor), floor)):
-        start = search.cut(answer, kept)
-        if rewritten := await ConstrainedBeamSearch(search).run(start):
-            search.record("repair", how="rewritten", kept=len(start.text), text=rewritten.text)
-            return [rewritten]
-    return []
+        if rewritten := await ConstrainedBeamSearch(search).run(search.cut(answer, kept)):
+            endings[kept] = rewritten
+            if ends_sentence(rewritten.text):
+                break
+    if not endings:
+        return []
+    kept = max(endings, key=lambda kept: ends_sentence(endings[kept].text))
+    search.record("repair", how="rewritten", kept=kept, text=endings[kept].text)
+    return [endings[kept]]
 
 
 def _restart(search: Search, answer: Draft, floor: int) -> int:

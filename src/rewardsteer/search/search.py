@@ -200,12 +200,13 @@ class Search:
         prompt = await asyncio.to_thread(
             self.backend.chat.open, conversation, sampling.thinking, sampling.chat_template_kwargs
         )
-        draft = Draft(prompt, sampling, is_answer=is_answer, text=prompt.prefill, in_thought=prompt.in_thought)
+        thinking = self.backend.chat.thinking_filters(prompt, sampling)
+        draft = Draft(prompt, sampling, 0, is_answer, thinking, text=prompt.prefill, in_thought=prompt.in_thought)
         if not is_answer:
             return draft
         masks = await self.token_filters(draft, [each for each in self.requirements.items if not each.filters_last])
         penalties = Penalties(sampling.repetition_penalty, sampling.frequency_penalty, sampling.presence_penalty)
-        return replace(draft, filters=(*masks, *penalties.filters()), forbidden=self._forbidden)
+        return replace(draft, filters=(*thinking, *masks, *penalties.filters()), forbidden=self._forbidden)
 
     @cached_property
     def _reader(self) -> DraftReader:

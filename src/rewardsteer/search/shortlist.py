@@ -125,4 +125,6 @@ class Shortlist:
 
 
 def _problem(entry: Entry) -> str | None:
+    if not entry.draft.finished:
+        return entry.flaw or entry.failure
     return entry.failure or entry.flaw or (None if entry.is_good else "it was cut off")

@@ -27,6 +27,7 @@ class Requirement(Reward):
     fixes_form = False  # It dictates the answer's form, so the answer need not read as prose.
     filters_last = False  # Its filter can only force an ending, so it is used once plain samples have failed.
     server_format: ServerFormat | None = None  # what a chat API's structured output can enforce of it
+    server_instruction: str | None = None  # what a chat API is told besides, since no filter enforces it there
 
     def instruction(self, conversation: Conversation) -> str | None:
         """A sentence that asks the policy to meet it. Rewards never see it."""
