@@ -45,6 +45,7 @@ PLAINLY_THERE = {
     "St. Louis": ["in St. Louis"],
     "3.14": ["about 3.14."],
     "\u2014": ["wait\u2014what"],
+    "'": ["the cat's bowl"],
     "❤️": ["I ❤ it", "a❤️b"],
     "猫": ["我的猫很好"],
     "コーヒー": ["熱いコーヒーです"],

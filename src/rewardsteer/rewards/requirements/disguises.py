@@ -8,50 +8,47 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import groupby, product
 from typing import NamedTuple
 
 import regex
 
 from rewardsteer.core.prose import sentence_ends
-from rewardsteer.rewards.requirements.english import CACHED_WORDS, FUNCTION_WORDS, inflections, is_known
+from rewardsteer.rewards.requirements.english import inflections, is_known
 from rewardsteer.rewards.requirements.letters import (
     LETTER,
     LONGEST_CACHED,
     MARK,
     UNSPACED_LETTER,
-    as_latin,
     blocks,
     skeleton,
 )
 from rewardsteer.rewards.requirements.phrases import CACHED_BLOCKS, Phrase, Span, can_inflect
+from rewardsteer.rewards.requirements.respelling import LEAST_DISTINCTIVE, is_one_word, readings_of
 
 MAX_SKIPPED = 24  # symbols in a row between two pieces of a phrase
-LEAST_DISTINCTIVE = 4  # Shorter words are too often found by chance, as "cat" is in "cat5".
 
 _APOSTROPHE = "['\u2019\u02bc]"
 _ENDING = rf"(?<={LETTER}){_APOSTROPHE}(?i:s|t|d|m|ll|re|ve)(?!{LETTER})"
 _MARKUP = r"(?<=</?)(?:b|i|u|s|em|strong|br|mark|code|span|su[bp])(?= ?/?>)|(?<=&)nbsp(?=;)|(?<=\\)[nrt]"
 _NEW_WORD = r"(?<=\p{Ll}\p{M}*)\p{Lu}|(?<=\p{Lu})\p{Lu}\p{Ll}{2}"  # as in "ofParis" and "AIModel"
+# Runs are bounded because they become keys of caches.
 _PIECE = regex.compile(
-    rf"{_ENDING}|{_MARKUP}|(?P<letters>{LETTER}(?:(?!{_NEW_WORD}|{_ENDING}){LETTER}|{MARK})*)|(?P<digits>\d+)"
-    rf"|(?P<unspaced>{UNSPACED_LETTER}[\u3099\u309a\uff9e\uff9f]?)|\S",
+    rf"{_ENDING}|{_MARKUP}|(?P<letters>{LETTER}(?:(?!{_NEW_WORD}|{_ENDING}){LETTER}|{MARK}){{0,255}})"
+    rf"|(?P<digits>\d{{1,256}})|(?P<unspaced>{UNSPACED_LETTER}[\u3099\u309a\uff9e\uff9f]?)|\S",
     regex.V1,
 )
 # What a phrase is made of. Other punctuation only parts its words, but "C++" is not "C", nor ".NET" "net".
 _PHRASE_WORD = regex.compile(
-    rf"(?:(?<!\S)\.)?(?P<letters>(?:(?!{_ENDING}){LETTER}{MARK}*)+)(?:{_ENDING})?|\d+(?:\.\d+)*"
-    rf"|(?:{UNSPACED_LETTER}[\u3099\u309a]?)+|[[\p{{S}}\p{{No}}#%@&]--[\u2122\u2120\u00ae\u00a9`~|]]",
+    rf"(?:(?<!\S)\.)?(?P<letters>(?:(?!{_ENDING}){LETTER}{MARK}*)+)(?:{_ENDING})?|(?P<digits>\d+(?:\.\d+)*)"
+    rf"|(?P<unspaced>(?:{UNSPACED_LETTER}[\u3099\u309a]?)+)"
+    r"|[[\p{S}\p{No}#%@&]--[\u2122\u2120\u00ae\u00a9`~|]]",
     regex.V1,
 )
-_CLAUSE_BREAK = regex.compile(r"[,;:.!?]\S*\s|[\u3001\u3002\uff01\uff0c\uff1a\uff1b\uff1f]")
 _NEXT_SENTENCE = regex.compile(r"\.\S*\s+\W*\p{Lu}")
-_HAS_UNSPACED = regex.compile(UNSPACED_LETTER, regex.V1)
 _LAST_BREAK = regex.compile(rf"(?r)\s|{UNSPACED_LETTER}", regex.V1)
-_STAND_INS = [str.maketrans("013457@$!", f"o{one}eastasi") for one in "il"]
-_GLUED = ("the", "of", "to", "is", "and", "for", "was", "with", "from", "at")
 
 ROOT = 0
+UNDECIDED = -1
 
 
 class _State(NamedTuple):
@@ -100,7 +97,7 @@ class DisguiseFinder:
         self._ends[node] = self._ends.get(node, False) or "." in phrase.text
 
     def _can_begin_with(self, piece: str, are_letters: bool) -> bool:
-        return any(any(self._advance(ROOT, reading)) for reading in _readings(piece, are_letters))
+        return any(any(self._advance(ROOT, reading)) for reading in readings_of(piece, are_letters))
 
     def _scan(self, text: str) -> tuple[list[Span], int]:
         """The phrases in `text`, and the offset from which more text could still complete one."""
@@ -111,14 +108,14 @@ class DisguiseFinder:
             if not self._can_begin(piece[0], piece.lastgroup == "letters"):
                 continue
             end = self._walk(pieces, first)
-            if end == len(text) + 1:
+            if end == UNDECIDED:
                 undecided = min(undecided, _start_of_word(text, piece.start()))
             elif end is not None:
                 spans.append(Span(piece.start(), end))
         return spans, undecided
 
     def _walk(self, pieces: list[regex.Match[str]], first: int) -> int | None:
-        """Where a phrase that begins at this piece ends, if one does: past the text's end, if it may yet."""
+        """Where a phrase that begins at this piece ends, if one does. `UNDECIDED` if the text ends first."""
         states = {_State(ROOT, "", first)}
         skipped = 0
         for index in range(first, len(pieces)):
@@ -131,17 +128,17 @@ class DisguiseFinder:
             states = taken | states if index > first and 0 < skipped <= MAX_SKIPPED else taken
             if not states:
                 return None
-        return len(pieces[first].string) + 1
+        return UNDECIDED
 
     def _take(self, state: _State, pieces: list[regex.Match[str]], index: int) -> Iterator[_State]:
         """The states that follow from reading this piece as the phrase's next letters."""
         piece = pieces[index]
         first = state.first if state.begun else index
-        for reading in _readings(piece[0], piece.lastgroup == "letters"):
+        for reading in readings_of(piece[0], piece.lastgroup == "letters"):
             for node, begun, completed in self._advance(state.node, state.begun + reading):
                 if completed is None:
                     yield _State(node, begun, first)
-                elif _is_one_word(piece.string[pieces[first].start() : piece.end()], completed):
+                elif is_one_word(piece.string[pieces[first].start() : piece.end()], completed):
                     yield _State(node, begun, index)
 
     def _advance(self, node: int, letters: str) -> Iterator[tuple[int, str, str | None]]:
@@ -172,7 +169,7 @@ class DisguiseFinder:
 def _words_in(phrase: Phrase) -> Iterator[tuple[str, set[str]]]:
     """The words of a phrase, each with its forms. A phrase of punctuation alone is one word."""
     words = [(each, word) for each in phrase.text.split() for word in _PHRASE_WORD.finditer(each)]
-    if not any(word[0][-1].isalnum() or word["letters"] or _HAS_UNSPACED.match(word[0]) for _, word in words):
+    if not any(word["letters"] or word["digits"] or word["unspaced"] for _, word in words):
         yield phrase.text, {_spelling(phrase.text)}
         return
     for around, word in words:
@@ -190,69 +187,6 @@ def _words_in(phrase: Phrase) -> Iterator[tuple[str, set[str]]]:
 def _spelling(text: str) -> str:
     """What the pieces of `text` spell. Each is simplified by itself, as it is when a text is read."""
     return "".join(skeleton(piece[0]) for piece in _PIECE.finditer(text))
-
-
-@lru_cache(CACHED_WORDS)
-def _readings(piece: str, are_letters: bool) -> frozenset[str]:
-    """What a piece may stand for."""
-    plain = skeleton(piece)
-    if not are_letters:
-        return frozenset({plain, *(plain.translate(table) for table in _STAND_INS)})
-    readings = {plain}
-    # Short words of Russian or Greek often look like English ones, with nothing to hide.
-    if not piece.isascii() and (len(piece) >= LEAST_DISTINCTIVE or any(map(str.isascii, piece))):
-        readings.add(as_latin(piece))
-    repaired = {*_unstretched(plain), *_unglued(plain)} - {plain}
-    return frozenset(readings if not repaired or is_known(plain) else readings | repaired)
-
-
-def _unstretched(word: str) -> Iterator[str]:
-    """With each repeated letter once or twice, for "Pariss" and "baaad"."""
-    runs = [(letter, len(list(run))) for letter, run in groupby(word)]
-    if sum(count > 1 for _, count in runs) <= 4:
-        least = 1 if any(count > 2 for _, count in runs) else LEAST_DISTINCTIVE
-        for letters in product(*((letter, letter * 2) if count > 1 else (letter,) for letter, count in runs)):
-            if len(shorter := "".join(letters)) >= least:
-                yield shorter
-
-
-def _unglued(word: str) -> Iterator[str]:
-    """Without a small word at either end, for "ofparis" and "Parisis"."""
-    for small in _GLUED:
-        yield from (rest for rest in (word.removeprefix(small), word.removesuffix(small)) if len(rest) > 4)
-
-
-def _is_one_word(written: str, word: str) -> bool:
-    """Whether a reader would take pieces that spell `word` for it: "P.aris" and "Par is", but not "the pen is"."""
-    if written.isalpha() or written == word:
-        return True
-    if word[0].isalpha() and _means_its_symbols(written, word):
-        return False
-    if word.isdigit():
-        return written.isdigit() or (len(word) >= LEAST_DISTINCTIVE and not _CLAUSE_BREAK.search(written))
-    parts = written.split()
-    lengths = [_count_letters(part) for part in parts]
-    if max(lengths) == 1 and sum(lengths) >= 3:  # spelt out letter by letter
-        return True
-    if _CLAUSE_BREAK.search(written):
-        return False
-    if len(parts) == 1:
-        return True
-    if _HAS_UNSPACED.search(written) or (word[0].isalpha() and not all(lengths)):
-        return False
-    plain = [skeleton("".join(filter(str.isalnum, part.partition("'")[0]))) for part in parts]
-    is_the_name = not word.islower() and "".join(parts) == word
-    return is_the_name or FUNCTION_WORDS.isdisjoint(plain) or any(len(part) > 1 and not is_known(part) for part in plain)
-
-
-def _means_its_symbols(written: str, word: str) -> bool:
-    """Whether digits and marks are themselves, as in "A55", "cat5" and "Tax!", and do not stand for letters."""
-    is_numbered = written[-1].isdigit() and len(word) < LEAST_DISTINCTIVE
-    return is_numbered or written.endswith("!") or _count_letters(written) <= sum(map(str.isdigit, written))
-
-
-def _count_letters(text: str) -> int:
-    return sum(map(str.isalpha, skeleton(text)))
 
 
 def _joins_letter_and_digit(pair: str) -> bool:

@@ -23,6 +23,8 @@ from rewardsteer.rewards.requirements.letters import (
 
 MAX_PHRASE = 200
 CACHED_BLOCKS = 4096
+# The versions of a text with which phrases are compared.
+WRITTEN, FOLDED, UNACCENTED = range(3)
 
 _LETTERS = regex.compile(rf"(?:{LETTER}{MARK}*)+", regex.V1)
 _GAP = r"[*_`~]*(?:\s+|-)[*_`~]*"  # a space or a hyphen, and Markdown around it
@@ -88,14 +90,6 @@ class Span(NamedTuple):
     end: int
 
 
-class _Versions(NamedTuple):
-    """A text in each of the ways in which phrases are compared with it."""
-
-    written: str
-    folded: str
-    unaccented: str
-
-
 class _Target:
     """One phrase's pattern, the version of a text that it searches, and clues of which a match holds at least one."""
 
@@ -103,9 +97,8 @@ class _Target:
         self.phrase = phrase
         self._finds_glued = finds_glued
         # Accents that a phrase has must be there. Those that it lacks may be.
-        self.version = 0 if phrase.exact else 2 if fold(phrase.text).isascii() else 1
-        written = [[form] for form in phrase.text.split()] if phrase.exact else phrase.words
-        self._words = [forms if phrase.exact else [fold(form).strip() for form in forms] for forms in written]
+        self.version = WRITTEN if phrase.exact else UNACCENTED if fold(phrase.text).isascii() else FOLDED
+        self._words = [forms if phrase.exact else [fold(form).strip() for form in forms] for forms in phrase.words]
         longest = max(self._words, key=lambda forms: len(forms[0]))
         self.clues = {max(form.replace("-", " ").split() or [form], key=len) for form in longest}
 
@@ -159,9 +152,10 @@ class PhraseFinder:
         wholes = ["".join(version) for version in versions]
         for target, index in first_blocks.items():
             offset = sum(map(len, versions[target.version][:index]))
-            yield target, wholes[target.version], max(0, offset - 8 * len(target.phrase.text))
+            reach = 8 * len(target.phrase.text)  # The clue may be the last word, after wide gaps.
+            yield target, wholes[target.version], max(0, offset - reach)
 
-    def _survey(self, block: str) -> tuple[_Versions, list[_Target]]:
-        versions = _Versions(block, fold(block), unaccented(fold(block)))
+    def _survey(self, block: str) -> tuple[tuple[str, str, str], list[_Target]]:
+        versions = (block, fold(block), unaccented(fold(block)))
         found = [each for each in self._targets for clue in each.clues if clue in versions[each.version]]
         return versions, found
