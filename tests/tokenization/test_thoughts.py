@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
+from rewardsteer import Replacement, Steerer
 from rewardsteer.core.conversation import Conversation
 from rewardsteer.core.sampling_params import SamplingParams
 from rewardsteer.tokenization.chat import Chat
-from support import tiny
+from support import reference, tiny
 from support.tokenizers import byte_level
 
 FOLDER = Path(find_spec("trl").origin).parent / "chat_templates"
@@ -183,3 +184,30 @@ def test_by_default_a_thought_leaves_room_for_an_answer(room, kept):
     chat = chat_for(byte_level(OPENS_THOUGHT))
     [budget] = chat.thinking_filters(chat.open(HI), SamplingParams(max_tokens=room))
     assert room - budget.limit - len(budget.reader.ending_tokens) == kept
+
+
+@pytest.fixture(scope="module", params=["llama", "bloom"])  # on the pool, and on transformers' own generate
+def thinker(request):
+    model = tiny.policy(request.param)
+    return model, Steerer(model, tokenizer=byte_level(OPENS_THOUGHT))
+
+
+@pytest.mark.parametrize(("budget", "thought_tokens"), [(5, 5), (0, 0), (None, 16)])
+def test_a_model_answers_from_the_thought_that_was_closed_for_it(thinker, budget, thought_tokens):
+    model, steerer = thinker
+    prompt = list(steerer.backend.chat.open(HI).tokens)
+    closed = reference.greedy(model, prompt, 16)[:thought_tokens] + [*encode(byte_level(), "\n"), tiny.END_THINK]
+    expected = closed + reference.greedy(model, prompt + closed, 40 - len(closed))
+    for method in ("sample", Replacement(2, 3, 1)):
+        result = steerer.generate(
+            "Hi", method=method, reward=lambda *_: 0, temperature=0, max_tokens=40, thinking_budget=budget
+        )
+        assert (result.token_ids, result.unmet) == (expected, [])
+
+
+def test_a_budget_holds_under_deal_and_a_thought_without_an_answer_is_no_success(thinker):
+    _, steerer = thinker
+    searched = steerer.generate("Hi", method="deal", reward=lambda _, text: len(text), max_tokens=12, thinking_budget=3)
+    assert searched.token_ids[4] == tiny.END_THINK
+    cut = steerer.generate("Hi", temperature=0, max_tokens=8, thinking_budget=8)
+    assert (cut.text, cut.satisfied) == ("", False)
