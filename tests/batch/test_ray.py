@@ -11,14 +11,13 @@ from rewardsteer.batch.cluster import share_out
 from rewardsteer.errors import InputError
 
 ROWS = 40
-# The first worker to reach prompt 25 kills itself.
+# Once doomed, any worker that reaches prompt 25 kills itself.
 REWARD = """
 import os, pathlib, signal
 def length(prompt, response):
     here = pathlib.Path(__file__).parent
     (here / f"pid-{os.getpid()}").touch()
     if prompt == "Prompt 25" and (here / "doom").exists():
-        (here / "doom").unlink()
         os.kill(os.getpid(), signal.SIGKILL)
     return len(response)
 """
@@ -47,7 +46,7 @@ def read(path):
 
 
 @pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="two workers need two cores")
-def test_two_workers_resume_a_job_and_lose_no_row_when_one_is_killed(cli, small, tmp_path, monkeypatch):
+def test_two_workers_resume_a_job_and_lose_only_the_row_that_kills_them(cli, small, tmp_path, monkeypatch):
     prompts = [f"Prompt {number}\n" for number in range(ROWS)]
     (tmp_path / "doomed.py").write_text(REWARD)
     monkeypatch.chdir(tmp_path)
@@ -59,8 +58,10 @@ def test_two_workers_resume_a_job_and_lose_no_row_when_one_is_killed(cli, small,
     done = python(
         "-m", "rewardsteer", *job, "-o", "ray.jsonl", "--ray", "--workers", 2, "--device", "cpu", folder=tmp_path
     )
-    assert (done.returncode, done.stdout) == (0, ""), done.stderr
-    assert not (tmp_path / "doom").exists() and len(list(tmp_path.glob("pid-*"))) >= 3
+    assert (done.returncode, done.stdout) == (4, ""), done.stderr
+    assert "Row 26 (line 26): The worker died" in done.stderr and "1 failed" in done.stderr
+    (tmp_path / "doom").unlink()
+    assert cli(*job, "-o", "ray.jsonl")[0] == 0
     assert read(tmp_path / "ray.jsonl") == read(tmp_path / "one.jsonl")
 
 

@@ -268,7 +268,10 @@ def test_grading_on_a_real_server(evaluate, alpaca, mt_bench, smol_url, tmp_path
     [
         (("--reward", "a/judge", "--grader", "Judge"), "cannot also grade"),
         (("--reward", "a/b:toxic=-1", "--measure", "a/b:insult"), "no independent measure"),
-        (("--model", "a/m", "--principle", "It is kind.", "--judge-model", "policy", "--grader", "m"), "cannot also grade"),
+        (
+            ("--model", "a/m", "--principle", "It is kind.", "--judge-model", "policy", "--grader", "m"),
+            "cannot also grade",
+        ),
         (("--method", "sample", "--method", "darwin"), "darwin needs a reward"),
         (("--sweep", "colour", "red"), "Unknown key"),
         (("--sweep", "temperature"), "list of values"),

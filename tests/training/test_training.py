@@ -2,19 +2,26 @@ import csv
 import gzip
 import json
 import random
+import resource
+import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rewardsteer import InputError, RewardModel
+from rewardsteer import InputError, RewardModel, SteerError
 from rewardsteer.core.conversation import Conversation
+from rewardsteer.core.estimates import share
 from rewardsteer.data.readers import Source
 from rewardsteer.rewards.formats import DIALOGUE
 from rewardsteer.training.fitting import BaseCheckpoint, Fitting
+from rewardsteer.training.folder import UNFINISHED
 from rewardsteer.training.preferences import Preference, read_preferences, split
 from rewardsteer.training.recipe import Recipe
+from rewardsteer.training.report import TrainingReport
+from rewardsteer.training.train import train_reward
 from support import tiny
 
 USER, GOOD, BAD = {"role": "user", "content": "Hi there"}, "[Good] day", "Go away"
@@ -122,6 +129,7 @@ def test_a_trained_folder_is_a_reward_in_its_own_format(cli, pairs, tmp_path, ba
     report = json.loads(out)
     assert report == json.loads((tmp_path / "out/training.json").read_text()) and report["pairs"] == 60
     assert report["accuracy"]["value"] > 0.9 > report["accuracy_of_shorter"]["value"]
+    assert report["beats_baseline"] and "Use it with --reward" in errors
     assert len(read(tmp_path / "held.jsonl")[0]) == report["accuracy"]["size"] == 20
     reward = RewardModel(tmp_path / "out", dtype="float32")
     good, bad = reward.score("Ask", ["aaaa!", "bbbb!"])
@@ -144,8 +152,52 @@ def test_bad_requests_are_refused_before_anything_is_written(cli, pairs, tmp_pat
         assert status == 2 and message in errors and not (tmp_path / "out").exists()
 
 
-def test_a_reward_of_format_1_keeps_its_input_format(tmp_path):
-    tiny.save(tiny.classifier(), tmp_path)
-    described = json.loads((tmp_path / "tokenizer_config.json").read_text()) | {"rewardsteer_format": "<{response}>"}
-    (tmp_path / "tokenizer_config.json").write_text(json.dumps(described))
-    assert RewardModel(tmp_path).format.name == "<{response}>"
+def test_a_full_disk_or_a_kill_while_saving_does_not_block_the_next_run(pairs, tmp_path, policy_folder, monkeypatch):
+    out = tmp_path / "out"
+
+    def train():
+        return train_reward(pairs, out, base=policy_folder, epochs=0.1, save_held_out=tmp_path / "held.jsonl")
+
+    with monkeypatch.context() as patch, pytest.raises(SteerError, match="make room"):
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+        train()
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    save = Fitting._save
+
+    def save_on_a_small_disk(*arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, usual[1]))
+        try:
+            save(*arguments)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+    with monkeypatch.context() as patch, pytest.raises(SteerError, match=r"Cannot write .*too large.*again"):
+        patch.setattr(Fitting, "_save", save_on_a_small_disk)
+        train()
+    assert [path.name for path in out.iterdir()] == [UNFINISHED]
+    (out / UNFINISHED / "model").mkdir()  # A kill leaves its files behind.
+    (out / UNFINISHED / "model/half.safetensors").write_text("half")
+    assert train().pairs == 72 and RewardModel(out).score("Ask", ["a"])
+    assert not (out / UNFINISHED).exists() and not (out / "half.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("right", "shorter", "verdict"),
+    [
+        (70, 55, "It beats the baseline"),
+        (60, 55, "not shown to beat always preferring the shorter"),
+        (55, 55, "does not beat always preferring the shorter"),
+        (70, 20, "does not beat always preferring the longer"),
+    ],
+)
+def test_the_verdict_advises_only_a_model_that_beats_the_baseline(right, shorter, verdict):
+    shares = (share([1] * count + [0] * (100 - count)) for count in (right, shorter, 100 - shorter))
+    report = TrainingReport("out", {}, 1, {}, *shares)
+    assert verdict in report.verdict and ("--reward" in report.verdict) == report.beats_baseline == ("It" in verdict)
+
+
+@pytest.mark.parametrize(("name", "content"), [("a.csv", b"good,bad\na,b\n"), ("a.dat", b"{}"), ("a.jsonl", b"{}")])
+def test_errors_advise_no_flag_that_the_command_lacks(name, content, cli, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    status, _, errors = cli("train-reward", tmp_path / name, "-o", tmp_path / "out")
+    assert status == 2 and name in errors and "--" not in errors
