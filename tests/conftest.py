@@ -92,12 +92,14 @@ def positive():
 
 
 @pytest.fixture
-def cli(capsys, monkeypatch):
+def cli(capsys, caplog, monkeypatch):
     def run(*arguments, stdin=b""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
         capsys.readouterr()
+        caplog.clear()
         status = main([str(argument) for argument in arguments])
-        return status, *capsys.readouterr()
+        output, errors = capsys.readouterr()
+        return status, output, "".join(f"{line}\n" for line in caplog.messages) + errors  # pytest takes over logging.
 
     return run
 

@@ -1,15 +1,20 @@
 """Steer a language model with rewards while it decodes. Importing this package does not import torch."""
 
 from rewardsteer.backends.remote.endpoint import Endpoint
+from rewardsteer.batch.answer_file import BatchSummary, answer_file
+from rewardsteer.batch.score_file import ScoreSummary, score_file
 from rewardsteer.batch.stage import SteererStage
 from rewardsteer.core.result import Candidate, Result, Score, Stats, Update
 from rewardsteer.errors import InputError, ModelError, RewardError, ServerError, SteerError, UnavailableError
+from rewardsteer.evaluation.evaluate import evaluate
+from rewardsteer.evaluation.report import Report
 from rewardsteer.methods.adaptive import Adaptive
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import BestOfN, Replacement
 from rewardsteer.methods.darwin.algorithm import Darwin
 from rewardsteer.methods.deal.algorithm import ARGS, DeAL
 from rewardsteer.methods.sample import Sample
+from rewardsteer.methods.vote import Vote
 from rewardsteer.rewards.base import Context, Function, Response, Reward
 from rewardsteer.rewards.grounded import Grounded
 from rewardsteer.rewards.judge import Judge
@@ -23,6 +28,8 @@ from rewardsteer.rewards.requirements.patterns import Regex
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 from rewardsteer.steerer import Steerer, limit_cache
+from rewardsteer.training.report import TrainingReport
+from rewardsteer.training.train import train_reward
 
 __version__ = "0.1.0"
 
@@ -30,6 +37,7 @@ __all__ = [
     "ARGS",
     "Adaptive",
     "BannedWords",
+    "BatchSummary",
     "BestOfN",
     "Candidate",
     "Constraint",
@@ -51,6 +59,7 @@ __all__ = [
     "ModelError",
     "Regex",
     "Replacement",
+    "Report",
     "Requirement",
     "Response",
     "Result",
@@ -59,13 +68,20 @@ __all__ = [
     "RewardModel",
     "Sample",
     "Score",
+    "ScoreSummary",
     "Search",
     "ServerError",
     "Stats",
     "SteerError",
     "Steerer",
     "SteererStage",
+    "TrainingReport",
     "UnavailableError",
     "Update",
+    "Vote",
+    "answer_file",
+    "evaluate",
     "limit_cache",
+    "score_file",
+    "train_reward",
 ]

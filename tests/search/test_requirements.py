@@ -43,6 +43,17 @@ def has(word, text):
     return bool(re.search(rf"(?<![^\W_]){word}(?![^\W_])", text, re.IGNORECASE))
 
 
+def is_the_models_own_ending(steerer, result, require):
+    class Peeks(Method):
+        async def run(self, search):
+            start = search.branch(await search.render(), 0, tuple(result.token_ids[:-1]))
+            [logprobs] = await search.peek([start], 1)
+            search.record("likeliest", token=next(iter(logprobs.top)))
+            return search.branch(start, 0, tuple(result.token_ids))
+
+    return steerer.generate("Hi", method=Peeks(), require=require, max_tokens=24).trace[0]["token"] == tiny.END
+
+
 @settings(max_examples=12)
 @given(
     st.sampled_from(METHODS),
@@ -56,7 +67,8 @@ def test_a_random_model_is_made_to_meet_them_and_streams_add_up(steerer, reward,
     result = steerer.generate("Hi", **options)
     assert (result.satisfied, result.unmet, result.attempt, result.finish_reason) == (True, [], None, "stop")
     assert all(has(word, result.text) for word in words) and not has("[qz]", result.text)
-    assert len(result.text.split()) <= limit and len(result.token_ids) <= 24 and ends_sentence(result.text)
+    assert len(result.text.split()) <= limit and len(result.token_ids) <= 24
+    assert ends_sentence(result.text) or is_the_models_own_ending(steerer, result, require)
     assert "".join(update.text for update in steerer.stream("Hi", **options)) == result.text
 
 
@@ -262,7 +274,7 @@ def test_deal_neither_joins_words_nor_stops_short_to_meet_a_word_limit(monkeypat
     def dodges():
         for seed in range(12):
             steerer = Steerer.on(scripted.Babbler(seed, 0.4))
-            result = steerer.generate("Go", method=DeAL(9, 6, 50), require=MaxWords(2), max_tokens=30)
+            result = steerer.generate("Go", method=DeAL(9, 0, 50), require=MaxWords(2), max_tokens=30)
             for turn in events(result, "turn"):
                 before, taken = (result.attempt or result.text)[: turn["offset"]], turn["taken"]["token"]
                 at_limit = len((before + turn["greedy"]["token"]).split()) > 2

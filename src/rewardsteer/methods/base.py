@@ -1,6 +1,7 @@
 """The method interface."""
 
 from dataclasses import fields, is_dataclass
+from types import FunctionType
 from typing import Any, ClassVar
 
 from rewardsteer.core.sampling_params import PAPER_TEMPERATURE
@@ -32,7 +33,12 @@ class Method:
             else {}
         )
         plain = {
-            key: value if isinstance(value, str | int | float | None) else repr(value)
+            key: value if isinstance(value, str | int | float | None) else _name_of(value)
             for key, value in settings.items()
         }
         return {"name": vars(type(self)).get("name") or type(self).__name__, **plain}
+
+
+def _name_of(value: object) -> str:
+    """A function's repr has its address, which would differ from run to run."""
+    return f"{value.__module__}:{value.__qualname__}" if isinstance(value, FunctionType) else repr(value)

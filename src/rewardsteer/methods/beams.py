@@ -144,6 +144,7 @@ async def _score(search: Search, before: list[Draft], beams: list[Draft]) -> dic
             "reward": standings[i].reward if i in standings else None,
             "shortfall": abs(standings[i].met) if i in standings else None,
             "finished": new.finished,
+            "cut": new.finish_reason == "length",
         }
         for i, (old, new) in enumerate(zip(before, beams, strict=True))
     ]

@@ -13,9 +13,10 @@ from rewardsteer.methods.beams import BestOfN, Replacement
 from rewardsteer.methods.darwin.algorithm import Darwin
 from rewardsteer.methods.deal.algorithm import ARGS, DeAL
 from rewardsteer.methods.sample import Sample
+from rewardsteer.methods.vote import Vote
 
 METHODS: dict[str, type[Method]] = {
-    method.name: method for method in (Sample, Adaptive, BestOfN, Replacement, Darwin, DeAL, ARGS)
+    method.name: method for method in (Sample, Adaptive, BestOfN, Replacement, Darwin, DeAL, ARGS, Vote)
 }
 
 MethodLike = Method | str | Mapping[str, Any]

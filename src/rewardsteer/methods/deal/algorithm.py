@@ -184,6 +184,7 @@ def _is_fair(search: Search, before: Draft, greedy: int, rival: int) -> bool:
 def _describe(search: Search, candidate: CandidateToken, offset: int) -> dict[str, object]:
     return {
         "token": search.backend.chat.tokenizer.decode((candidate.token,)),
+        "ends": candidate.token in search.backend.chat.end_tokens,
         "log_probability": candidate.log_probability,
         "reward": candidate.reward,
         "rollout": candidate.rollout.text[offset:] if candidate.rollout else "",

@@ -93,13 +93,3 @@ class Constraint(Requirement):
 
     async def evaluate(self, responses: Sequence[Response], context: Context) -> list[float]:
         return await asyncio.to_thread(lambda: [self.measure(response) for response in responses])
-
-
-def __getattr__(name: str) -> Any:
-    from importlib import import_module
-
-    if name == "Threshold":
-        return import_module("rewardsteer.rewards.base").Comparison
-    if name in ("RequirementLike", "as_requirement"):
-        return getattr(import_module("rewardsteer.rewards.requirements.threshold"), name)
-    raise AttributeError(name)
