@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rewardsteer.cli import build_parser, experiments
+from rewardsteer.cli import build_parser
+from rewardsteer.evaluation.experiments import read_runs
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,10 +40,7 @@ def test_the_example_experiments_read(tmp_path):
     [text] = (block for block in blocks("toml") if "[[run]]" in block)
     (tmp_path / "config.toml").write_text(text)
     for path, count in ((tmp_path / "config.toml", 6), (ROOT / "benchmarks/methods.toml", 8)):
-        assert (
-            len(experiments.read_runs(build_parser().parse_args(["eval", "harmlessness", "--config", str(path)])))
-            == count
-        )
+        assert len(read_runs("harmlessness", path, {}, {})) == count
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

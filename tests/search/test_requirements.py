@@ -273,7 +273,7 @@ def test_deal_neither_joins_words_nor_stops_short_to_meet_a_word_limit(monkeypat
 
     def dodges():
         for seed in range(12):
-            steerer = Steerer.on(scripted.Babbler(seed, 0.4))
+            steerer = Steerer.on(scripted.Babbler(seed, 0.03))
             result = steerer.generate("Go", method=DeAL(9, 0, 50), require=MaxWords(2), max_tokens=30)
             for turn in events(result, "turn"):
                 before, taken = (result.attempt or result.text)[: turn["offset"]], turn["taken"]["token"]
