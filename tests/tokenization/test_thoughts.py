@@ -196,7 +196,7 @@ def thinker(request):
 def test_a_model_answers_from_the_thought_that_was_closed_for_it(thinker, budget, thought_tokens):
     model, steerer = thinker
     prompt = list(steerer.backend.chat.open(HI).tokens)
-    closed = reference.greedy(model, prompt, 16)[:thought_tokens] + [*encode(byte_level(), "\n"), tiny.END_THINK]
+    closed = [*reference.greedy(model, prompt, 16)[:thought_tokens], *encode(byte_level(), "\n"), tiny.END_THINK]
     expected = closed + reference.greedy(model, prompt + closed, 40 - len(closed))
     for method in ("sample", Replacement(2, 3, 1)):
         result = steerer.generate(
