@@ -9,7 +9,7 @@ from rewardsteer.backends import workers
 from rewardsteer.backends.base import Continuation
 from rewardsteer.core import event_loop
 from rewardsteer.core.lease import CacheLease
-from rewardsteer.engine.cpu.packing import can_pack
+from rewardsteer.engine.cpu.products import can_pack
 from rewardsteer.engine.model import UnsupportedError
 from support import SMOL, reference, tiny
 
@@ -111,7 +111,7 @@ def test_the_proof_catches_a_model_that_mixes_tokens_outside_attention(tokenizer
 @pytest.mark.parametrize("kernels", [True, False])
 def test_packed_layers_are_used_with_and_without_our_kernels(kernels, tokenizer, monkeypatch):
     if not kernels:
-        monkeypatch.setattr("rewardsteer.engine.cpu.packing.openmp_function", lambda _: None)
+        monkeypatch.setattr("rewardsteer.engine.cpu.products.openmp_function", lambda _: None)
     model = tiny.policy()
     steerer = Steerer(model, tokenizer=tokenizer)
     assert "PackedLinear" in {type(module).__name__ for module in steerer.backend.worker.runner.model.model.modules()}

@@ -16,6 +16,7 @@ def _peft() -> ModuleType:
 
 
 def base_of(adapter: str) -> str:
+    """The name of the model that the adapter was trained on."""
     base: str | None = _peft().PeftConfig.from_pretrained(adapter).base_model_name_or_path
     if not base:
         raise ModelError(f"The adapter {adapter} names no base model: set base_model_name_or_path in its config.")
@@ -23,6 +24,7 @@ def base_of(adapter: str) -> str:
 
 
 def has_tokenizer(adapter: str) -> bool:
+    """Whether the adapter was saved with a tokenizer of its own."""
     return bool(has_file(adapter, "tokenizer_config.json"))
 
 
@@ -42,16 +44,27 @@ def apply(base: PreTrainedModel, adapter: str, missing: set[str]) -> tuple[PreTr
 
 
 def unwrapped(model: Any) -> Any:
+    """The transformers model inside a PEFT model, or any other model itself."""
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
 def merged(model: Any) -> PreTrainedModel:
+    """The model with the adapters that are turned on merged into it. It changes modules, so pass a copy."""
     if hasattr(model, "get_base_model"):
         if model.active_peft_config.is_prompt_learning:
             raise ModelError("Prompt-learning adapters cannot be merged into their base: use a LoRA adapter.")
+        _drop_disabled(model)
         for name, parameter in model.named_parameters():
             if ".base_layer." in name:  # Merging writes in place, and the memory may be the user's.
                 parameter.data = parameter.data.clone()
         model = model.merge_and_unload()
     plain: PreTrainedModel = model
     return plain
+
+
+def _drop_disabled(model: Any) -> None:
+    """PEFT would merge these too."""
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if getattr(child, "disable_adapters", None) is True:
+                setattr(parent, name, child.original_module if hasattr(child, "original_module") else child.base_layer)

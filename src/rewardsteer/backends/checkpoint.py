@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,6 +13,9 @@ from transformers.utils.peft_utils import find_adapter_config_file
 
 from rewardsteer.backends import adapters
 from rewardsteer.backends.base import Reach
+from rewardsteer.backends.weights import Unfilled, hollow, saved_dtype
+from rewardsteer.engine.cpu.packing import pack
+from rewardsteer.engine.cpu.products import has_kernels
 from rewardsteer.engine.device import Engine, fastest_dtype
 from rewardsteer.engine.model import private_copy
 from rewardsteer.errors import InputError, ModelError, SteerError, summary
@@ -35,66 +38,100 @@ class Checkpoint:
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
         trust_remote_code: bool = False,
+        quantize: str | None = None,
     ) -> None:
+        self.quantize = quantize
+        self.loaded: Any = model if hasattr(model, "config") and hasattr(model, "parameters") else None
         self._trust = trust_remote_code
-        self._loaded: Any = model if hasattr(model, "config") and hasattr(model, "parameters") else None
         self._moved = device is not None or dtype is not None
-        if self._loaded is not None:
-            self.name: str = self._loaded.config.name_or_path or type(model).__name__
-            device, dtype = device or self._loaded.device, dtype or self._loaded.dtype
+        if self.loaded is not None:
+            self.name: str = self.loaded.config.name_or_path or type(model).__name__
+            device = device or self.loaded.device
+            dtype = dtype or self.loaded.dtype
         elif isinstance(model, str | os.PathLike) and os.fspath(model).strip():
             self.name = os.path.expanduser(model)  # noqa: PTH111 - it may be a hub id
         else:
             raise InputError(f"The model must be a hub id, a folder or a loaded transformers model, not {model!r}.")
         self.engine = Engine.on(device)
-        self.dtype = read_dtype(dtype) or fastest_dtype(self.engine.device)
+        asked = read_dtype(dtype)
+        if quantize:
+            check_quantizable(self.engine.device, asked)
         with self._explained(
             f"Cannot find a model at {self.name!r}", "check its spelling, your network and your login"
         ):
-            is_adapter = self._loaded is None and find_adapter_config_file(self.name) is not None
+            is_adapter = self.loaded is None and find_adapter_config_file(self.name) is not None
             self._base = adapters.base_of(self.name) if is_adapter else self.name
-            self.config: PreTrainedConfig = self._loaded.config if self._loaded is not None else self._read_config()
+            self.config: PreTrainedConfig = self.loaded.config if self.loaded is not None else self._read_config()
+        self.dtype = asked or default_dtype(self.engine.device, quantize, self.config.get_text_config().model_type)
         self._check_kind()
         with self._explained(f"Cannot find a tokenizer for {self.name!r}", "pass one as tokenizer="):
             self.tokenizer = tokenizer if not isinstance(tokenizer, str | os.PathLike | None) else self._find(tokenizer)
 
     @property
     def context(self) -> int:
+        """How many tokens the model can read."""
         config = self.config.get_text_config()
         limit = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
         return limit if limit and limit > 0 else NO_LIMIT
 
     def load(self) -> PreTrainedModel:
-        """A model that is ours to change. Call it on the engine thread."""
-        if self._loaded is not None:
-            model = adapters.merged(private_copy(self._loaded))
-            if model.dtype != self.dtype:  # Buffers stay: rotary frequencies need their float32.
-                for parameter in model.parameters():
-                    parameter.data = parameter.data.to(self.dtype)
-            return model.to(self.engine.device) if self._moved else model
-        with self._explained(f"Cannot load {self.name!r}", "check that its files are whole and that it fits in memory"):
-            model, report = self.auto_class.from_pretrained(
-                self._base,
-                config=self.config,
-                dtype=self.dtype,
-                trust_remote_code=self._trust,
-                output_loading_info=True,
-            )
-            missing = set(report["missing_keys"])
-            if self._base != self.name:
-                model, missing = adapters.apply(model, self.name, missing)
-            if missing:
-                raise ModelError(f"{self.name} has no weights for {min(missing)}, which would be random: use another.")
-            loaded: PreTrainedModel = model.to(self.engine.device).eval().requires_grad_(False)
-            return loaded
+        """A model with plain weights, whose modules are ours to change. Call it on the engine thread."""
+        if self.loaded is not None:
+            return self._copy()
+        with self._explained_load():
+            return self._open().filled(self.engine.device)
+
+    def load_packed(self) -> PreTrainedModel:
+        """As `load`, but on a CPU the matrices are packed for its kernels, and quantised if that was asked for."""
+        if self.engine.device.type != "cpu":
+            return self.load()
+        with self._explained_load():
+            model, take = self._open() if self.loaded is None else Unfilled(self._copy())
+            pack(model, int(self.quantize.removeprefix("int")) if self.quantize else None, take)
+        return model
+
+    def _copy(self) -> PreTrainedModel:
+        """The user's model, on the same memory as far as it can be."""
+        model = adapters.merged(private_copy(self.loaded))
+        if model.dtype != self.dtype:  # Buffers stay: rotary frequencies need their float32.
+            for parameter in model.parameters():
+                parameter.data = parameter.data.to(self.dtype)
+        stays = not self._moved and model.device == self.engine.device  # It may be spread over several devices.
+        return model if stays else model.to(self.engine.device)
+
+    def _open(self) -> Unfilled:
+        is_prequantized = getattr(self.config, "quantization_config", None) is not None
+        # An adapter is merged in the dtype that it runs in.
+        dtype = (self._base == self.name and not is_prequantized and saved_dtype(self.name)) or self.dtype
+        model, report = self.auto_class.from_pretrained(
+            self._base, config=self.config, dtype=dtype, trust_remote_code=self._trust, output_loading_info=True
+        )
+        missing = set(report["missing_keys"])
+        if self._base != self.name:
+            model, missing = adapters.apply(model, self.name, missing)
+        self._refuse_missing(missing)
+        model.eval().requires_grad_(False)
+        if is_prequantized:
+            return Unfilled(model)
+        weights = {name: parameter.data for name, parameter in model.named_parameters()}
+        return Unfilled(model if dtype == self.dtype else hollow(model, self.dtype), weights.pop)
+
+    def _refuse_missing(self, missing: set[str]) -> None:
+        if missing:
+            raise ModelError(f"{self.name} has no weights for {min(missing)}, which would be random: use another.")
+
+    def _explained_load(self) -> AbstractContextManager[None]:
+        return self._explained(
+            f"Cannot load {self.name!r}", "check that its files are whole and that it fits in memory"
+        )
 
     def _check_kind(self) -> None:
         raise NotImplementedError
 
     @property
     def _architecture(self) -> str:
-        if self._loaded is not None:
-            return type(adapters.unwrapped(self._loaded)).__name__
+        if self.loaded is not None:
+            return type(adapters.unwrapped(self.loaded)).__name__
         return (self.config.architectures or [""])[0]
 
     def _read_config(self) -> PreTrainedConfig:
@@ -109,7 +146,7 @@ class Checkpoint:
 
     def _find(self, name: str | os.PathLike[str] | None) -> Any:
         """The tokenizer. An adapter need not have its own."""
-        if name is None and self._loaded is not None and not self.config.name_or_path:
+        if name is None and self.loaded is not None and not self.config.name_or_path:
             raise FileNotFoundError("the model was not loaded from anywhere")
         if name is None and self._base != self.name and not adapters.has_tokenizer(self.name):
             name = self._base
@@ -130,6 +167,8 @@ class Checkpoint:
 
 
 class PolicyCheckpoint(Checkpoint):
+    """A causal language model."""
+
     auto_class = transformers.AutoModelForCausalLM
 
     def chat(self, template: str | None = None, context: int | None = None) -> Chat:
@@ -141,8 +180,8 @@ class PolicyCheckpoint(Checkpoint):
             raise ModelError(f"{self.name} is a {self._architecture}, not a causal language model: use a chat model.")
 
     def _end_tokens(self) -> frozenset[int]:
-        sources = [self.tokenizer, self.config.get_text_config(), getattr(self._loaded, "generation_config", None)]
-        if self._loaded is None:
+        sources = [self.tokenizer, self.config.get_text_config(), getattr(self.loaded, "generation_config", None)]
+        if self.loaded is None:
             with suppress(OSError):  # The file is optional.
                 sources.append(GenerationConfig.from_pretrained(self._base))
         listed = [getattr(source, "eos_token_id", None) for source in sources]
@@ -153,19 +192,23 @@ class PolicyCheckpoint(Checkpoint):
 
 
 class RewardCheckpoint(Checkpoint):
+    """A model with a trained head that scores or classifies a text."""
+
     auto_class = transformers.AutoModelForSequenceClassification
 
     @property
     def labels(self) -> list[str]:
+        """The names of its logits, in order."""
         return [label for _, label in sorted((self.config.id2label or {}).items())]
 
     def skeleton(self) -> PreTrainedModel:
-        """The modules, without weights."""
+        """The model's modules, without weights."""
         with torch.device("meta"):
             model: PreTrainedModel = self.auto_class.from_config(self.config, trust_remote_code=self._trust)
         return model
 
     def reach(self, model: PreTrainedModel) -> Reach:
+        """How `model`, which may be the skeleton, reads its input."""
         causal = hasattr(model, "score")
         pad = getattr(self.config.get_text_config(), "pad_token_id", None)
         return Reach(causal, self.context if causal else self._encoder_limit(model), pad)
@@ -185,7 +228,23 @@ class RewardCheckpoint(Checkpoint):
         self.config.num_labels = adapters.head_size(self.name)
 
 
+def check_quantizable(device: torch.device, dtype: torch.dtype | None) -> None:
+    """Refuse to quantise where the integer kernels cannot run."""
+    if device.type != "cpu":
+        raise InputError(f"quantize runs on CPU kernels, not on {device}: leave it out, or set the device to cpu.")
+    if not has_kernels():
+        raise InputError("quantize needs our CPU kernels, which run on Linux with llvmlite: leave it out here.")
+    if dtype == torch.float16:
+        raise InputError("quantize does not compute in float16: set the dtype to bfloat16 or float32.")
+
+
+def default_dtype(device: torch.device, quantize: str | None, model_type: str = "") -> torch.dtype:
+    """The dtype where none is asked for. Activations in bfloat16 would lose more than 8-bit weights do."""
+    return torch.float32 if quantize == "int8" else fastest_dtype(device, model_type)
+
+
 def read_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
+    """The dtype that a user named. None leaves the choice to us."""
     if dtype is None or dtype == "auto":
         return None
     name = str(dtype).lower().removeprefix("torch.")

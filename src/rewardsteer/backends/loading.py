@@ -53,7 +53,9 @@ class Location:
         from rewardsteer.backends.checkpoint import PolicyCheckpoint
         from rewardsteer.backends.local import LocalPolicy
 
-        checkpoint = PolicyCheckpoint(self.model, self.tokenizer, self.device, self.dtype, self.trust_remote_code)
+        checkpoint = PolicyCheckpoint(
+            self.model, self.tokenizer, self.device, self.dtype, self.trust_remote_code, self.quantize
+        )
         chat = checkpoint.chat(chat_template)
         return FoundPolicy(chat, lambda: LocalPolicy(checkpoint, chat))
 
@@ -63,7 +65,9 @@ class Location:
         from rewardsteer.backends.checkpoint import RewardCheckpoint
         from rewardsteer.backends.local import LocalClassifier
 
-        checkpoint = RewardCheckpoint(self.model, self.tokenizer, self.device, self.dtype, self.trust_remote_code)
+        checkpoint = RewardCheckpoint(
+            self.model, self.tokenizer, self.device, self.dtype, self.trust_remote_code, self.quantize
+        )
         return FoundReward(checkpoint, lambda: LocalClassifier(checkpoint))
 
     def _remote_policy(self, client: "Client", chat_template: str | None) -> FoundPolicy:

@@ -50,7 +50,7 @@ class LocalModel:
         raise NotImplementedError
 
     def _load(self) -> None:
-        source = self._checkpoint._loaded
+        source = self._checkpoint.loaded
         weights = None if source is None else Snapshot(source)
         self.worker = self.engine.making_room(self._new_worker)
         self._weights = weights

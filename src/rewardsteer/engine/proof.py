@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from rewardsteer.engine.cpu.packing import is_rounded
 from rewardsteer.engine.model import UnsupportedError
 from rewardsteer.engine.scheduler import ModelRunner
 from rewardsteer.engine.step import Step
@@ -23,10 +24,15 @@ def sample_tokens(model: PreTrainedModel, rows: int) -> Tensor:
 
 
 def agree(ours: Tensor, stock: Tensor, dtype: torch.dtype) -> bool:
-    """Equal but for rounding, which reaches a few percent in half precision."""
+    """Whether the two are equal but for rounding, which reaches a few percent in half precision."""
     relative, absolute = (1e-3, 1e-4) if dtype == torch.float32 else (0.1, 0.1)
     error, size = ((values.float() ** 2).mean().sqrt() for values in (ours.float() - stock.float(), stock))
     return ours.shape == stock.shape and bool(error <= absolute + relative * size)
+
+
+def precision(model: PreTrainedModel) -> torch.dtype:
+    """The dtype whose rounding the model's results have. Integer products round as coarsely as half precision."""
+    return torch.bfloat16 if is_rounded(model) else model.dtype
 
 
 def _pad(model: PreTrainedModel) -> int | None:
@@ -46,7 +52,7 @@ def prove(model: PreTrainedModel, build: Callable[[], ModelRunner]) -> ModelRunn
         raise
     except Exception as error:
         raise UnsupportedError(f"a trial pass failed with {summary(error)}") from error
-    if not agree(ours, stock[:, -1] if stock.ndim == 3 else stock, model.dtype):
+    if not agree(ours, stock[:, -1] if stock.ndim == 3 else stock, precision(model)):
         raise UnsupportedError("a trial pass differs from the stock model's")
     return runner
 

@@ -2,7 +2,6 @@
 
 import importlib.util
 import logging
-from contextlib import suppress
 
 import torch
 from transformers import PreTrainedModel
@@ -36,8 +35,7 @@ def proven_runner(model: PreTrainedModel, classifier: bool) -> ModelRunner:
             log.warning("This model runs without CUDA graphs, because with them %s.", reason)
             return runner
     if model.device.type == "cpu":
-        with suppress(UnsupportedError):  # Some models read their layers' weights directly.
-            return prove(model, lambda: cpu_runner(copy()))
+        return cpu_runner(model, copy)
     return prove(model, lambda: EagerRunner(copy()))
 
 

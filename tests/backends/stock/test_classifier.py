@@ -7,7 +7,7 @@ import transformers as tf
 from rewardsteer import RewardModel
 from rewardsteer.backends.base import Encoded
 from rewardsteer.core.lease import CacheLease
-from rewardsteer.engine.cpu.packing import PackedLinear, can_pack
+from rewardsteer.engine.cpu.products import can_pack
 from support import tiny
 
 COMMON = {"vocab_size": tiny.VOCABULARY, "eos_token_id": tiny.END, "pad_token_id": 0, "num_labels": 1, "d_model": 32}
@@ -29,6 +29,4 @@ def test_an_encoder_decoder_scores_a_batch_as_stock_scores_each_text(name, token
     logits = asyncio.run(classifier.classify([Encoded(row) for row in rows], CacheLease()))
 
     assert [row[0] for row in logits] == pytest.approx(expected, abs=1e-4)
-    if name == "bart":
-        is_packed = any(isinstance(module, PackedLinear) for module in classifier.worker.model.modules())
-        assert is_packed == can_pack(model.device, model.dtype)
+    assert (classifier.path != "torch products, transformers") == can_pack(model.device, model.dtype)

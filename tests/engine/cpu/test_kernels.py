@@ -10,12 +10,21 @@ from hypothesis import strategies as st
 from transformers.models.llama import modeling_llama
 
 from rewardsteer import RewardModel, Steerer
-from rewardsteer.engine.cpu.packing import can_pack
+from rewardsteer.engine.cpu.products import can_pack
 from support import SMOL, reference, tiny
 from support.attention import check, random_step
 
 pytest.importorskip("llvmlite")
-from rewardsteer.engine.cpu import attention_kernel, compiling, elementwise, matmul, vectors
+from rewardsteer.engine.cpu import (
+    attention_kernel,
+    compiling,
+    elementwise,
+    integer_matmul,
+    matmul,
+    panels,
+    rounding,
+    vectors,
+)
 from rewardsteer.engine.cpu.attention import NativeAttention
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -26,7 +35,7 @@ WIDE = {"hidden_size": 128, "head_dim": 64, "num_attention_heads": 2, "num_key_v
 def lanes(request):
     """LLVM splits vectors that are too wide for the processor."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in (attention_kernel, compiling, matmul, vectors):
+        for module in (attention_kernel, compiling, integer_matmul, matmul, panels, rounding, vectors):
             patch.setattr(module, "lanes", lambda: request.param)
         forget_kernels()
         yield request.param
@@ -37,6 +46,8 @@ def forget_kernels():
     for kernel in (
         attention_kernel.attention_kernel,
         matmul._product_kernel,
+        integer_matmul._product_kernel,
+        rounding.block_kernel,
         elementwise._norm_kernel,
         elementwise._gate_kernel,
         elementwise._rotary_kernel,
@@ -95,7 +106,7 @@ def test_products(lanes, dtype, origin, rows, inputs, outputs, has_bias):
         torch.randn(inputs, outputs).T.to(origin).to(dtype),
         torch.randn(outputs).to(dtype) if has_bias else None,
     )
-    x, multiply = torch.randn(1, rows, inputs).to(dtype), matmul.NativeMultiplier(weight, bias)
+    x, multiply = torch.randn(1, rows, inputs).to(dtype), matmul.NativeMultiplier([weight], bias, dtype)
     plain = torch.nn.functional.linear(x.double(), weight.double(), bias if bias is None else bias.double())
     torch.testing.assert_close(multiply(x).double(), plain, rtol=1e-5 if dtype == torch.float32 else 2**-7.9, atol=1e-4)
     assert multiply._panels.nbytes == multiply._width * inputs * origin.itemsize

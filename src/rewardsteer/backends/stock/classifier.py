@@ -5,9 +5,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from rewardsteer.backends.stock.worker import StockWorker
-from rewardsteer.engine.cpu.packing import can_pack, pack, row_padding
 from rewardsteer.engine.device import Engine
-from rewardsteer.engine.model import private_copy
 from rewardsteer.engine.sequence import Sequence
 
 MAX_TOKENS = {"cuda": 16384, "cpu": 1024}  # Every other search on the device waits for a batch to end.
@@ -17,19 +15,12 @@ class StockClassifier(StockWorker):
     """Scores batches of whole texts: for encoders, encoder-decoders and whatever else the pool cannot serve."""
 
     pad_left = False
-    _packed = False
 
     def __init__(self, engine: Engine, model: PreTrainedModel, context: int) -> None:
         # An encoder-decoder is read at its last end token. Each row of a batch must have one, and equally many.
         self._end: int | None = model.config.eos_token_id if model.config.is_encoder_decoder else None
         self._options = {"use_cache": False} if model.config.is_encoder_decoder else {}
         super().__init__(engine, model, context)
-        if self._may_pad and self._pad is not None and can_pack(model.device, model.dtype):
-            self.model = private_copy(model)
-            pack(self.model)
-            self._packed = True
-            if not self._trial_agrees():
-                self.model, self._packed = model, False
 
     def _fit_together(self, sequences: list[Sequence]) -> bool:
         lengths = [len(sequence.tokens) for sequence in sequences]
@@ -37,12 +28,6 @@ class StockClassifier(StockWorker):
         worthwhile = padded <= MAX_TOKENS.get(self.model.device.type, 4096) and padded <= 1.2 * sum(lengths) + 32
         ends = {self._ended(sequence.tokens).count(self._end) for sequence in sequences if self._end is not None}
         return worthwhile and len(ends) <= 1 and self._pad is not None and super()._fit_together(sequences)
-
-    def _width(self, longest: int) -> int:
-        if not self._packed:
-            return longest
-        padded = row_padding(self.model.device, self.model.dtype)
-        return min(padded(longest), self._context)
 
     def _ended(self, row: list[int]) -> list[int]:
         return row if self._end is None or self._end in row else [*row[: self._context - 1], self._end]
@@ -56,8 +41,8 @@ class StockClassifier(StockWorker):
     def _run(self, sequences: list[Sequence]) -> None:
         types = [sequence.token_types for sequence in sequences if sequence.token_types]
         extra = {"token_type_ids": self._padded(types, 0)} if types and self._end is None else {}
-        for sequence, logits in zip(
-            sequences, self._last_logits([sequence.tokens for sequence in sequences], **extra).tolist(), strict=True
-        ):
-            sequence.logits, sequence.computed = logits, len(sequence.tokens)
+        outputs = self._last_logits([sequence.tokens for sequence in sequences], **extra).tolist()
+        for sequence, logits in zip(sequences, outputs, strict=True):
+            sequence.logits = logits
+            sequence.computed = len(sequence.tokens)
             sequence.finish()

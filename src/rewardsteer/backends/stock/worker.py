@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from rewardsteer.engine.device import Engine
 from rewardsteer.engine.model import counts_positions_along_row, has_length_dependent_rope
-from rewardsteer.engine.proof import agree, sample_tokens
+from rewardsteer.engine.proof import agree, precision, sample_tokens
 from rewardsteer.engine.sequence import Sequence
 from rewardsteer.engine.worker import ModelWorker
 
@@ -74,14 +74,11 @@ class StockWorker(ModelWorker):
 
     def _trial_agrees(self) -> bool:
         with suppress(Exception):  # However a model fails here, the answer is no.
-            return agree(self._last_logits(self._trial), self._alone, self.model.dtype)
+            return agree(self._last_logits(self._trial), self._alone, precision(self.model))
         return False
 
-    def _width(self, longest: int) -> int:
-        return longest
-
     def _padded(self, rows: list[list[int]], fill: int | None) -> Tensor:
-        width = self._width(max(map(len, rows)))
+        width = max(map(len, rows))
         padding = [[fill or 0] * (width - len(row)) for row in rows]
         padded = [extra + row if self.pad_left else row + extra for row, extra in zip(rows, padding, strict=True)]
         return torch.tensor(padded, device=self.model.device)

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from rewardsteer.engine.cpu import elementwise
-from rewardsteer.engine.cpu.packing import PackedLinear, is_hooked
-from rewardsteer.engine.cpu.trimming import bare
+from rewardsteer.engine.cpu.packed_layers import PackedLinear
+from rewardsteer.engine.cpu.trimming import bare, is_hooked
 from rewardsteer.engine.cpu.vectors import fits
 
 ROTARY = "apply_rotary_pos_emb"
@@ -66,10 +66,12 @@ def _mlp_for(module: Any) -> nn.Module | None:
     if not (isinstance(gate, PackedLinear) and isinstance(up, PackedLinear) and isinstance(down, PackedLinear)):
         return None
     product = gate.product
-    if product is not up.product or not fits(product.dtype, *product.sizes) or len(list(module.children())) != 4:
+    if product is not up.product or not fits(product.whole.dtype, *product.sizes) or len(list(module.children())) != 4:
         return None
     # A clamp, or an activation that is only like SiLU, shows at one of these sizes.
-    trial = (torch.linspace(0, 500, product.inputs).sin() * torch.tensor([[[0.3], [3.0], [300.0]]])).to(product.dtype)
+    trial = (torch.linspace(0, 500, product.whole.inputs).sin() * torch.tensor([[[0.3], [3.0], [300.0]]])).to(
+        product.whole.dtype
+    )
     return mlp if _agree(module, mlp := FusedMlp(module), trial) else None
 
 

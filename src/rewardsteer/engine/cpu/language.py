@@ -7,7 +7,9 @@ from typing import Any
 
 from llvmlite import ir
 
-INT, INT32, FLOAT, POINTER = ir.IntType(64), ir.IntType(32), ir.FloatType(), ir.PointerType()
+INT8, INT16, INT32, INT = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+FLOAT = ir.FloatType()
+POINTER = ir.PointerType()
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,16 @@ class Value:
     def cast(self, instruction: str, kind: Any) -> "Value":
         return self.new(getattr(self.builder, instruction)(self.code, kind))
 
+    def bitcast(self, kind: Any) -> "Value":
+        """The same bits as another type."""
+        return self.cast("bitcast", kind)
+
+    def call(self, intrinsic: str, kind: Any, *others: "Value") -> "Value":
+        """One of LLVM's own functions, with a result of type `kind`, on this value and `others`."""
+        arguments = [each.code for each in (self, *others)]
+        signature = ir.FunctionType(kind, [argument.type for argument in arguments])
+        return self.new(self.builder.call(self.builder.module.declare_intrinsic(intrinsic, fnty=signature), arguments))
+
     def choose(self, if_true: "Value", if_false: Any) -> "Value":
         return self.new(self.builder.select(self.code, if_true.code, if_true.like(if_false).code))
 
@@ -68,17 +80,23 @@ class Value:
         order = ir.Constant(ir.VectorType(INT32, len(lanes)), list(lanes))
         return self.new(self.builder.shuffle_vector(self.code, other.code, order))
 
+    def spread(self, count: int) -> "Value":
+        """A vector with this number in each of `count` lanes."""
+        empty = ir.Constant(ir.VectorType(self.code.type, count), None)
+        first = self.new(self.builder.insert_element(empty, self.code, INT32(0)))
+        return first.shuffle(first, [0] * count)
+
     def load(self, kind: Any) -> "Value":
         return self.new(self.builder.load(self._pointer, typ=kind, align=1))
 
     def store(self, value: "Value") -> None:
         self.builder.store(value.code, self._pointer, align=1)
 
-    def prefetch(self) -> None:
-        """Into the second cache: the first is too small to hold it until it is needed."""
+    def prefetch(self, soon: bool = False) -> None:
+        """Fetch this address into the second cache, or into the small first one if it is needed `soon`."""
         kind = ir.FunctionType(ir.VoidType(), [POINTER, INT32, INT32, INT32])
         function = self.builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        self.builder.call(function, [self._pointer, INT32(0), INT32(2), INT32(1)])
+        self.builder.call(function, [self._pointer, INT32(0), INT32(3 if soon else 2), INT32(1)])
 
     @property
     def _pointer(self) -> Any:

@@ -1,6 +1,5 @@
-"""Matrix products that run at the speed of memory for a few rows, and of the arithmetic units for many.
+"""Exact matrix products, which run at the speed of memory for a few rows and of the arithmetic units for many.
 
-Weights are stored in *panels*: as many outputs as a pair of vectors holds, input by input, in the order of reading.
 Float32 weights that came from bfloat16 are stored as that, which loses nothing and halves what a step reads.
 """
 
@@ -8,57 +7,61 @@ import functools
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from rewardsteer.engine.cpu.compiling import Team, compiled, has_feature, lanes, threads_for
-from rewardsteer.engine.cpu.language import FLOAT, Value, Variable, loop, when
+from rewardsteer.engine.cpu.compiling import Team, compiled, has_feature, lanes
+from rewardsteer.engine.cpu.language import FLOAT, Value, Variable, loop
+from rewardsteer.engine.cpu.multiplier import CACHE_LINE, allocate
+from rewardsteer.engine.cpu.panels import TASKS_A_THREAD, PanelMultiplier, Tile, each_panel_and_tile
 from rewardsteer.engine.cpu.vectors import Vectors, has_dot
 
-TASKS_A_THREAD = 2  # More would balance unequal cores better, but each starts with a panel that nobody fetched.
-WORTH_THREADS = 50_000  # weights
 STEP = 2  # inputs in each turn of the inner loop
 
 
 def suits(dtype: torch.dtype, inputs: int) -> bool:
-    """oneDNN keeps bfloat16 where the processor has matrix units, which these kernels do not use."""
+    """Whether these kernels are the quickest. oneDNN keeps bfloat16 where the processor has matrix units."""
     return inputs % STEP == 0 and (dtype == torch.float32 or (has_dot(dtype) and not has_feature("amx-bf16")))
 
 
-class NativeMultiplier:
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        (self._outputs, self._inputs), self._dtype, width = weight.shape, weight.dtype, 2 * lanes()
-        self._count = -(-self._outputs // width)
-        self._width = self._count * width
-        half = weight.bfloat16()
-        stored = half if half is weight or torch.equal(half.float(), weight) else weight
-        self._panels = _in_panels(_padded(stored, self._width), self._dtype)
-        self._bias = _padded(weight.new_zeros(self._outputs) if bias is None else bias.to(weight), self._width)
-        self._kernel = _product_kernel(self._dtype, stored.dtype)
-        self._is_large = weight.numel() > WORTH_THREADS
+class NativeMultiplier(PanelMultiplier):
+    """Multiplies by the weights as they are, in float32 or bfloat16."""
 
-    def __call__(self, x: Tensor) -> Tensor:
-        *leading, inputs = x.shape
-        if inputs != self._inputs or x.dtype != self._dtype:
-            raise ValueError(f"A product of {self._inputs} inputs in {self._dtype} was given {inputs} in {x.dtype}.")
-        x, out, threads = x.contiguous(), x.new_empty((*leading, self._width)), threads_for(self._is_large)
+    name = "packed products"
+
+    def __init__(self, weights: list[Tensor], bias: Tensor | None, dtype: torch.dtype) -> None:
+        super().__init__(weights, bias, dtype)
+        stored = torch.bfloat16 if dtype == torch.bfloat16 or all(map(_fits_bfloat16, weights)) else dtype
+        self._panels = allocate(self._panel_count, self._panel_width * self.inputs, dtype=stored)
+        for slab, panels in self._slabs(weights, self._panels):
+            source, target = slab.to(stored), panels
+            if dtype == torch.bfloat16:  # Each lane holds two neighbouring inputs.
+                source, target = source.view(torch.int32), target.view(torch.int32)
+                by_place = source.view(-1, lanes(), 2, source.shape[1]).transpose(1, 2)
+            else:
+                by_place = source.view(-1, 2, lanes(), self.inputs)
+            self._by_place(target).copy_(by_place)
+        self._kernel = _product_kernel(dtype, stored)
+
+    def rows(self, ids: Tensor) -> Tensor:
+        panels = self._panels.view(torch.int32) if self.dtype == torch.bfloat16 else self._panels
+        return self._by_place(panels)[self._places(ids)].contiguous().view(self._panels.dtype).to(self.dtype)
+
+    def _multiply(self, threads: int, x: Tensor, out: Tensor, rows: int) -> None:
         addresses = x.data_ptr(), self._panels.data_ptr(), self._bias.data_ptr(), out.data_ptr()
-        self._kernel(threads, *addresses, x.numel() // inputs, inputs, self._count, TASKS_A_THREAD * threads)
-        return out if self._width == self._outputs else out[..., : self._outputs].contiguous()
+        self._kernel(threads, *addresses, rows, self.inputs, self._panel_count, TASKS_A_THREAD * threads)
+
+    @staticmethod
+    def _by_place(panels: Tensor) -> Tensor:
+        """A view of the panels as [panel, vector of the pair, lane, input], in the order that `Vectors.read` needs."""
+        if panels.dtype == torch.bfloat16:
+            return panels.view(len(panels), -1, lanes(), 2).permute(0, 3, 2, 1)
+        return panels.view(len(panels), -1, 2, lanes()).permute(0, 2, 3, 1)
 
 
-def _padded(tensor: Tensor, length: int) -> Tensor:
-    extra = length - len(tensor)
-    return (F.pad(tensor, (0, 0) * (tensor.ndim - 1) + (0, extra)) if extra else tensor).contiguous()
-
-
-def _in_panels(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    """So that reading a panel gives vectors in the order in which `Vectors.write` takes them for `dtype`."""
-    inputs = weight.shape[1]
-    if dtype == torch.bfloat16:  # Each lane holds two neighbouring inputs.
-        return weight.flatten().view(torch.int32).view(-1, lanes(), 2, inputs // 2).permute(0, 3, 2, 1).contiguous()
-    order = (0, 3, 2, 1) if weight.dtype == torch.bfloat16 else (0, 3, 1, 2)
-    return weight.view(-1, 2, lanes(), inputs).permute(order).contiguous()
+def _fits_bfloat16(weight: Tensor) -> bool:
+    return weight.dtype == torch.bfloat16 or all(
+        torch.equal(part.bfloat16().to(part), part) for part in weight.split(256)
+    )
 
 
 @functools.cache
@@ -66,51 +69,36 @@ def _product_kernel(dtype: torch.dtype, stored: torch.dtype) -> Callable[..., No
     tallest = lanes() * 3 // 4  # rows whose sums fit in the registers
 
     def kernel(
-        team: Team,
-        x: Value,
-        weights: Value,
-        bias: Value,
-        out: Value,
-        rows: Value,
-        inputs: Value,
-        panels: Value,
-        tasks: Value,
-    ) -> None:
-        vectors, reader = Vectors(team, dtype), Vectors(team, stored)
-        panel_bytes, row_bytes, out_bytes = (
-            inputs * reader.pair_bytes,
-            inputs * vectors.item,
-            panels * vectors.pair_bytes,
-        )
-        tiles, step_bytes = (rows + (tallest - 1)) / tallest, STEP * reader.pair_bytes
+        team: Team, x: Value, weights: Value, bias: Value, out: Value,
+        rows: Value, inputs: Value, panels: Value, tasks: Value,
+    ) -> None:  # fmt: skip
+        vectors = Vectors(team, dtype)
+        reader = Vectors(team, stored)
+        panel_bytes = inputs * reader.pair_bytes
+        step_bytes = STEP * reader.pair_bytes
+        row_bytes = inputs * vectors.item
 
-        def multiply(panel: Value, tile: Value, first: Value, height: int) -> None:
-            """Each tile also fetches its share of the next panel, so that memory works while the sums are made."""
-            start, firsts = weights + panel * panel_bytes, vectors.read(bias + panel * vectors.pair_bytes)
+        def multiply(panel: Value, tile: Tile, height: int) -> None:
+            start = weights + panel * panel_bytes
+            firsts = vectors.read(bias + panel * vectors.pair_bytes)
             sums = [[Variable(each) for each in firsts] for _ in range(height)]
-            source, ahead = Variable(x + first * row_bytes), Variable(start + panel_bytes + tile * panel_bytes / tiles)
-            strides, pace = [row_bytes * row for row in range(height)], team.whole(step_bytes) / tiles
+            source = Variable(x + tile.first * row_bytes)
+            strides = [row_bytes * row for row in range(height)]
+            ahead = Variable(start + tile.share_of_next(panel_bytes))
+            pace = team.whole(step_bytes) / tile.total
             with loop(start, start + panel_bytes, step_bytes) as at:
-                for line in range(0, step_bytes, 64):
+                for line in range(0, step_bytes, CACHE_LINE):
                     (ahead.value + line).prefetch()
                 _add_products(vectors, reader, sums, [source.value + stride for stride in strides], at)
                 source.value += STEP * vectors.item
                 ahead.value += pace
             for row, own in enumerate(sums):
-                vectors.write(
-                    out + (first + row) * out_bytes + panel * vectors.pair_bytes, [each.value for each in own]
-                )
+                place = (tile.first + row) * panels + panel
+                vectors.write(out + place * vectors.pair_bytes, [each.value for each in own])
 
-        with (
-            team.share(tasks) as task,
-            loop(task * panels / tasks, (task + 1) * panels / tasks) as panel,
-            loop(0, tiles) as tile,
-        ):
-            first = tile * rows / tiles
-            height = (tile + 1) * rows / tiles - first
-            for possible in range(1, tallest + 1):
-                with when(height.equals(possible)):
-                    multiply(panel, tile, first, possible)
+        with each_panel_and_tile(team, panels, tasks, rows, (rows + (tallest - 1)) / tallest) as (panel, tile):
+            for height in tile.heights(tallest):
+                multiply(panel, tile, height)
 
     return compiled(kernel)
 

@@ -5,18 +5,21 @@ from typing import Any, cast
 
 from torch import nn
 
-from rewardsteer.engine.cpu.packing import is_hooked
-
 WRAPPERS = ("transformers.utils.deprecation", "kernels.")
 
 
 def trim(model: nn.Module) -> None:
-    """In place, and for inference only."""
+    """Make the model's modules quicker to call, in place and for inference only."""
     for module in model.modules():
         # torch finds these through a slow __getattr__, and calls `forward` through two layers of hook checks.
         vars(module).update(module._parameters, **module._buffers, **module._modules)
         if not is_hooked(module) and "forward" not in vars(module):
             module.__class__ = _called_directly(cast(Any, type(module)))
+
+
+def is_hooked(module: nn.Module) -> bool:
+    """Whether calling the module does more than its `forward`."""
+    return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
 @functools.cache
@@ -25,7 +28,7 @@ def _called_directly(kind: Any) -> Any:
 
 
 def bare(forward: Any) -> Any:
-    """Without the wrappers that accept an argument's old name, or that make way for kernels from the hub."""
+    """The function without the wrappers that accept an argument's old name, or make way for kernels from the hub."""
     while hasattr(forward, "__wrapped__") and getattr(forward, "__globals__", {}).get("__name__", "").startswith(
         WRAPPERS
     ):

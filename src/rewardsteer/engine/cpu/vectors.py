@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from llvmlite import ir
 
 from rewardsteer.engine.cpu.compiling import Team, has_feature, lanes
-from rewardsteer.engine.cpu.language import FLOAT, INT32, Value
+from rewardsteer.engine.cpu.language import FLOAT, INT16, INT32, Value
 
 LOG2_E = math.log2(math.e)
 ROUNDER = 1.5 * 2**23  # Adding it leaves a float's whole part in its lowest bits.
@@ -29,40 +28,48 @@ class Vectors:
     """Tensors are read a *pair* of vectors at a time. In bfloat16, one has the even elements and one the odd."""
 
     def __init__(self, team: Team, dtype: torch.dtype) -> None:
-        self.lanes, self.item = lanes(), dtype.itemsize
-        self.kind, self._bits = ir.VectorType(FLOAT, self.lanes), ir.VectorType(INT32, self.lanes)
-        self.bytes, self.pair_bytes = 4 * self.lanes, 2 * self.lanes * self.item
-        self._builder, self._is_half = team.builder, dtype == torch.bfloat16
+        self.lanes = lanes()
+        self.item = dtype.itemsize
+        self.kind = ir.VectorType(FLOAT, self.lanes)
+        self.bits = ir.VectorType(INT32, self.lanes)
+        self.bytes = 4 * self.lanes
+        self.pair_bytes = 2 * self.lanes * self.item
         self.has_dot = has_dot(dtype)
+        self._builder = team.builder
+        self._is_half = dtype == torch.bfloat16
 
     def constant(self, number: float | list[float]) -> Value:
         return Value(self._builder, ir.Constant(self.kind, number))
 
     def spread(self, number: Value) -> Value:
-        first = number.new(self._builder.insert_element(ir.Constant(self.kind, None), number.code, INT32(0)))
-        return first.shuffle(first, [0] * self.lanes)
+        """A float or a whole number in every lane."""
+        return number.spread(self.lanes)
+
+    def read_in_order(self, address: Value, count: int) -> Value:
+        """That many elements, as one vector of floats. LLVM splits it if it is wider than the processor's."""
+        if not self._is_half:
+            return address.load(ir.VectorType(FLOAT, count))
+        bits = address.load(ir.VectorType(INT16, count)).cast("zext", ir.VectorType(INT32, count))
+        return bits.apply("shl", 16).bitcast(ir.VectorType(FLOAT, count))
 
     def read(self, address: Value) -> list[Value]:
         if not self._is_half:
             return [address.load(self.kind), (address + self.bytes).load(self.kind)]
-        bits = address.load(self._bits)
-        return [half.cast("bitcast", self.kind) for half in (bits.apply("shl", 16), bits.apply("and_", -(2**16)))]
+        bits = address.load(self.bits)
+        return [half.bitcast(self.kind) for half in (bits.apply("shl", 16), bits.apply("and_", -(2**16)))]
 
     def write(self, address: Value, pair: Sequence[Value]) -> None:
         if not self._is_half:
             address.store(pair[0])
             (address + self.bytes).store(pair[1])
             return
-        bits = [vector.cast("bitcast", self._bits) for vector in pair]
+        bits = [vector.bitcast(self.bits) for vector in pair]
         even, odd = (each + 0x7FFF + each.apply("lshr", 16).apply("and_", 1) for each in bits)  # to nearest even
         address.store(even.apply("lshr", 16).apply("or_", odd.apply("and_", -(2**16))))
 
     def dot(self, total: Value, first: Value, second: Value) -> Value:
         """`total` plus, in each lane, the products of both bfloat16 halves. Only with `has_dot`."""
-        kind = ir.FunctionType(self.kind, [self.kind, HALVES, HALVES])
-        function = self._builder.module.declare_intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", fnty=kind)
-        halves = [each.cast("bitcast", HALVES).code for each in (first, second)]
-        return total.new(self._builder.call(function, [total.code, *halves]))
+        return total.call("llvm.x86.avx512bf16.dpbf16ps.512", self.kind, first.bitcast(HALVES), second.bitcast(HALVES))
 
     def across(self, vector: Value, combine: Callable[[Value, Value], Value] = Value.__add__) -> Value:
         """All lanes combined, in every lane."""
@@ -85,15 +92,13 @@ class Vectors:
         series = self.constant(math.log(2) ** (terms - 1) / math.factorial(terms - 1))
         for term in reversed(range(terms - 1)):
             series = series * rest + math.log(2) ** term / math.factorial(term)
-        return series * (shifted.cast("bitcast", self._bits) + 127).apply("shl", 23).cast("bitcast", self.kind)
+        return series * (shifted.bitcast(self.bits) + 127).apply("shl", 23).bitcast(self.kind)
 
     def sigmoid(self, vector: Value) -> Value:
         return self.constant(1.0) / (self.power_of_two(vector * -LOG2_E) + 1.0)
 
     def square_root(self, vector: Value) -> Value:
-        kind: Any = ir.FunctionType(self.kind, [self.kind])
-        function = self._builder.module.declare_intrinsic(f"llvm.sqrt.v{self.lanes}f32", fnty=kind)
-        return vector.new(self._builder.call(function, [vector.code]))
+        return vector.call(f"llvm.sqrt.v{self.lanes}f32", self.kind)
 
 
 def has_dot(dtype: torch.dtype) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from rewardsteer.engine.cpu.packing import row_padding
+from rewardsteer.engine.cpu.products import row_padding
 from rewardsteer.engine.eager.attention import GatherAttention
 from rewardsteer.engine.model import Attention, PooledModel
 from rewardsteer.engine.step import Step, TokenRun
