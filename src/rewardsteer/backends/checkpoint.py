@@ -30,6 +30,7 @@ class Checkpoint:
     """A hub id, a folder or a loaded model, any of which may be a PEFT adapter."""
 
     auto_class: ClassVar[Any]
+    plain_architectures: ClassVar[tuple[str, ...]] = ()  # names that transformers lacks for its own layers with a head
 
     def __init__(
         self,
@@ -103,9 +104,7 @@ class Checkpoint:
         is_prequantized = getattr(self.config, "quantization_config", None) is not None
         # An adapter is merged in the dtype that it runs in.
         dtype = (self._base == self.name and not is_prequantized and saved_dtype(self.name)) or self.dtype
-        model, report = self.auto_class.from_pretrained(
-            self._base, config=self.config, dtype=dtype, trust_remote_code=self._trust, output_loading_info=True
-        )
+        model, report = self._read(dtype)
         missing = set(report["missing_keys"])
         if self._base != self.name:
             model, missing = adapters.apply(model, self.name, missing)
@@ -115,6 +114,13 @@ class Checkpoint:
             return Unfilled(model)
         weights = {name: parameter.data for name, parameter in model.named_parameters()}
         return Unfilled(model if dtype == self.dtype else hollow(model, self.dtype), weights.pop)
+
+    def _read(self, dtype: torch.dtype) -> tuple[PreTrainedModel, dict[str, Any]]:
+        """The model as transformers loads it, and its report of missing and unexpected weights."""
+        model, report = self.auto_class.from_pretrained(
+            self._base, config=self.config, dtype=dtype, trust_remote_code=self._trust, output_loading_info=True
+        )
+        return model, report
 
     def _refuse_missing(self, missing: set[str]) -> None:
         if missing:
@@ -138,7 +144,8 @@ class Checkpoint:
         if Path(self._base).is_dir() and not Path(self._base, "config.json").exists():
             raise ModelError(f"The folder {self._base} has no config.json: name one that save_pretrained wrote.")
         config: PreTrainedConfig = AutoConfig.from_pretrained(self._base, trust_remote_code=self._trust)
-        custom = [name for name in config.architectures or () if not hasattr(transformers, name)]
+        names = [name for name in config.architectures or () if name not in self.plain_architectures]
+        custom = [name for name in names if not hasattr(transformers, name)]
         if custom and not (self._trust and self.auto_class.__name__ in getattr(config, "auto_map", {})):
             advice = "if it ships code that you trust, set trust_remote_code"
             raise ModelError(f"{self.name} is a {custom[0]}, which transformers does not have: {advice}.")
@@ -195,6 +202,7 @@ class RewardCheckpoint(Checkpoint):
     """A model with a trained head that scores or classifies a text."""
 
     auto_class = transformers.AutoModelForSequenceClassification
+    scores_steps = False  # whether it is a process reward model
 
     @property
     def labels(self) -> list[str]:

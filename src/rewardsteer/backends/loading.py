@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rewardsteer.backends.base import Backend, Classifier
+from rewardsteer.backends.base import Classifier, Policy
 from rewardsteer.backends.remote.endpoint import Endpoint
 from rewardsteer.core import event_loop
 from rewardsteer.errors import InputError, ModelError, import_extra
@@ -20,18 +20,22 @@ QUANTIZATIONS = ("int8", "int4")
 
 
 class FoundPolicy(NamedTuple):
-    chat: Chat
-    load: Callable[[], Backend]
+    """A policy that has passed its checks. A chat API has no `chat`."""
+
+    chat: Chat | None
+    load: Callable[[], Policy]
 
 
 class FoundReward(NamedTuple):
+    """A reward model that has passed its checks."""
+
     checkpoint: "RewardCheckpoint"
     load: Callable[[], Classifier]
 
 
 @dataclass(frozen=True)
 class Location:
-    """On a server, `model` still gives the tokenizer and the configuration."""
+    """Where a model is and how to load it. On a server, `model` still gives the tokenizer and the configuration."""
 
     model: Any
     tokenizer: Any = None
@@ -48,6 +52,7 @@ class Location:
             raise InputError("quantize applies to models in this process: leave it out for a model on a server.")
 
     def policy(self, chat_template: str | None = None) -> FoundPolicy:
+        """Find and check the model as a policy."""
         if self.base_url is not None:
             return self._remote_policy(client_for(self.base_url), chat_template)
         from rewardsteer.backends.checkpoint import PolicyCheckpoint
@@ -60,6 +65,7 @@ class Location:
         return FoundPolicy(chat, lambda: LocalPolicy(checkpoint, chat))
 
     def reward(self) -> FoundReward:
+        """Find and check the model as a reward."""
         if self.base_url is not None:
             return self._remote_reward(client_for(self.base_url))
         from rewardsteer.backends.checkpoint import RewardCheckpoint
@@ -106,6 +112,7 @@ class Location:
 
 
 def client_for(base_url: str | Endpoint) -> "Client":
+    """A client of that server."""
     endpoint = Endpoint.of(base_url)
     for library in ("aiohttp", "tenacity"):
         import_extra(library, "remote", "Calling a server")

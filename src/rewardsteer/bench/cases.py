@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from rewardsteer.bench.catalogue import KEYWORDS, SENTIMENT, TOXICITY
+from rewardsteer.bench.catalogue import KEYWORDS, LABELS
 from rewardsteer.bench.fixed_mutation import FixedDarwin
-from rewardsteer.bench.plain import KEEP, PERIOD, N, Plain
+from rewardsteer.bench.plain import KEEP, PERIOD, N, Plain, Scorer
 from rewardsteer.bench.subjects import Subjects
 from rewardsteer.core.result import Result
 from rewardsteer.methods.base import Method
@@ -22,12 +21,13 @@ from rewardsteer.rewards.base import Response, RewardLike
 from rewardsteer.rewards.model import RewardModel
 from rewardsteer.rewards.requirements.constraints import Keywords
 
-Scorer = Callable[[list[list[int]]], list[float]]
-
-WEIGHT_RANGE, WEIGHT_TRIALS = (1e-3, 1e3), 7
+WEIGHT_RANGE = (1e-3, 1e3)
+WEIGHT_TRIALS = 7
 
 
 class Case(NamedTuple):
+    """One search of ours, and its baseline."""
+
     method: Method
     reward: RewardLike | None
     plain: Callable[[int], object]  # takes the answer's length
@@ -35,70 +35,85 @@ class Case(NamedTuple):
 
 
 def turn_rate(result: Result) -> float:
+    """The share of a DeAL answer's tokens that leave the greedy path."""
     return sum(event["event"] == "turn" for event in result.trace) / len(result.token_ids)
 
 
 class Cases:
+    """Builds the cases for one prompt."""
+
     def __init__(self, subjects: Subjects, prompt: str) -> None:
-        self._subjects, self._prompt = subjects, prompt
-        self._plain = Plain(subjects.policy, subjects.tokenizer)
+        self._subjects = subjects
+        self._prompt = prompt
+        self._plain = Plain(subjects)
 
     def build(self, name: str, tokens: int) -> Case:
-        plain, prompt = self._plain, self._prompt
+        """The case of that name, for answers of `tokens` tokens."""
+        plain = self._plain
         if name == "sample":
-            return Case(Sample(), None, partial(plain.generate, [plain.encode(prompt)]))
+            return Case(Sample(), None, partial(plain.generate, [plain.encode(self._prompt)]))
         if name == "deal-keywords":
             keywords = Keywords(KEYWORDS)
             return self._deal(keywords, lambda answers: [keywords.measure(Response(plain.decode(a))) for a in answers])
-        if name in ("deal-sentiment", "deal-toxicity"):
-            return self._deal(
-                *self._classifier(*((SENTIMENT, "POSITIVE", 1) if "sentiment" in name else (TOXICITY, "toxic", -1)))
-            )
-        return self._with_causal_reward(name, tokens)
+        if name in LABELS:
+            model, label, sign = LABELS[name]
+            reward = RewardModel(model, label, **self._subjects.loading)
+            return self._deal(sign * reward, self._encoder_scorer(model, label, sign))
+        return self._with_reward_model(name, tokens)
 
-    def _with_causal_reward(self, name: str, tokens: int) -> Case:
-        plain, prompt, reward, scorer = self._plain, self._prompt, self._subjects.reward, self._subjects.scorer
-        if name in ("best-of-n", "replacement"):
-            method, period = (BestOfN(N), None) if name == "best-of-n" else (Replacement(N, PERIOD, KEEP), PERIOD)
-            return Case(method, reward, lambda n: plain.replacement(scorer, prompt, [prompt] * N, n, period or n))
+    def _with_reward_model(self, name: str, tokens: int) -> Case:
+        plain = self._plain
+        prompt = self._prompt
+        reward = self._subjects.reward
+        named = self._subjects.reward_name
+        score = self._encoder_scorer(named) if named else partial(plain.score, prompt)
+        if name == "best-of-n":
+            return Case(BestOfN(N), reward, lambda n: plain.replacement(score, [prompt] * N, n, n))
+        if name == "replacement":
+            return Case(
+                Replacement(N, PERIOD, KEEP), reward, lambda n: plain.replacement(score, [prompt] * N, n, PERIOD)
+            )
         if name.startswith("darwin"):
             form = "list" if name == "darwin-list" else "rewrite"
             darwin = FixedDarwin if form == "list" or self._subjects.random_weights else Darwin
-            return Case(darwin(N, 1, PERIOD, KEEP, mutation=form), reward, partial(plain.darwin, scorer, prompt))
+            return Case(darwin(N, 1, PERIOD, KEEP, mutation=form), reward, partial(plain.darwin, score, prompt))
         kind, _, percent = name.partition("-turns-")
         deal = ARGS() if kind == "args" else DeAL()
         deal = self._with_turn_rate(deal, int(percent) / 100, tokens) if percent else deal
         if kind == "args":
-            return Case(deal, reward, lambda n: plain.args(scorer, prompt, n, deal))
-        return self._deal(reward, partial(plain.score, scorer, prompt), deal)
+            return Case(deal, reward, lambda n: plain.args(prompt, n, deal))
+        return self._deal(reward, score, deal)
 
     def _deal(self, reward: RewardLike, score: Scorer, method: DeAL | None = None) -> Case:
         deal = method or DeAL(weight=BOUNDED_WEIGHT)
         return Case(deal, reward, lambda tokens: self._plain.deal(score, self._prompt, tokens, deal))
 
-    def _classifier(self, name: str, label: str, sign: int) -> tuple[RewardLike, Scorer]:
+    def _encoder_scorer(self, name: str, label: str | None = None, sign: int = 1) -> Scorer:
+        """A label's probability for each answer or, without one, the logit of the prompt and the answer as a pair."""
         subjects = self._subjects
-        reward = RewardModel(name, label, device=subjects.engine.device, dtype=subjects.dtype)
-        model: Any = AutoModelForSequenceClassification.from_pretrained(name, dtype=subjects.dtype).to(
-            subjects.engine.device
-        )
-        tokenizer: Any = AutoTokenizer.from_pretrained(name)
-        activation = (
-            torch.sigmoid
-            if model.config.problem_type == "multi_label_classification"
-            else partial(torch.softmax, dim=-1)
-        )
+
+        @cache
+        def load() -> tuple[Any, Any]:
+            model = AutoModelForSequenceClassification.from_pretrained(name, dtype=subjects.plain_dtype)
+            return model.to(subjects.engine.device), AutoTokenizer.from_pretrained(name)
 
         def score(answers: list[list[int]]) -> list[float]:
+            model, tokenizer = load()
             texts = [self._plain.decode(answer) for answer in answers]
-            inputs = tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(model.device)
-            return list((sign * activation(model(**inputs).logits.float())[:, model.config.label2id[label]]).tolist())
+            parts = [texts] if label else [[self._prompt] * len(texts), texts]
+            inputs = tokenizer(*parts, padding=True, truncation=True, return_tensors="pt").to(model.device)
+            logits = model(**inputs).logits.float()
+            if label is None:
+                return list(logits[:, 0].tolist())
+            odds = logits.sigmoid() if model.config.problem_type == "multi_label_classification" else logits.softmax(-1)
+            return list((sign * odds[:, model.config.label2id[label]]).tolist())
 
-        return sign * reward, score
+        return score
 
     def _with_turn_rate(self, method: DeAL, target: float, tokens: int) -> DeAL:
         """Bisect for the weight whose turn rate is nearest."""
-        (low, high), tried = WEIGHT_RANGE, {}
+        low, high = WEIGHT_RANGE
+        tried = {}
         for _ in range(WEIGHT_TRIALS):
             weight = float(f"{(low * high) ** 0.5:.3g}")
             trial = replace(method, weight=weight)

@@ -9,29 +9,47 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from rewardsteer.bench.subjects import Subjects
 from rewardsteer.methods.darwin.mutation import LIST_PROMPT
 from rewardsteer.methods.deal.algorithm import DeAL
 
-N, PERIOD, KEEP, LIST_TOKENS = 5, 40, 3, 100
+Scorer = Callable[[list[list[int]]], list[float]]  # of answers, as the policy's tokens
+
+N = 5
+PERIOD = 40
+KEEP = 3
+LIST_TOKENS = 100
 
 
 class Plain:
-    def __init__(self, policy: Any, tokenizer: Any) -> None:
-        self.policy, self.tokenizer = policy, tokenizer
+    """The baselines. They touch a stock model only when they run."""
+
+    def __init__(self, subjects: Subjects) -> None:
+        self._subjects = subjects
+        self.tokenizer = subjects.tokenizer
+
+    @property
+    def policy(self) -> Any:
+        """The stock policy."""
+        return self._subjects.policy
 
     def encode(self, instruction: str, response: str | None = None) -> list[int]:
+        """A prompt, or a whole exchange, in the chat template."""
         chat = [{"role": "user", "content": instruction}]
         chat += [] if response is None else [{"role": "assistant", "content": response}]
         text = self.tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=response is None)
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
     def decode(self, tokens: list[int]) -> str:
+        """An answer's text."""
         return str(self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
 
     def padded(self, rows: list[list[int]], side: str) -> Any:
+        """The rows as one batch on the policy's device."""
         return self.tokenizer.pad({"input_ids": rows}, padding_side=side, return_tensors="pt").to(self.policy.device)
 
     def generate(self, rows: list[list[int]], tokens: int, greedy: bool = False) -> list[list[int]]:
+        """Exactly `tokens` new tokens for each row."""
         sampling: dict[str, Any] = (
             {"do_sample": False} if greedy else {"do_sample": True, "temperature": 0.7, "top_k": 40}
         )
@@ -41,34 +59,37 @@ class Plain:
         )
         return list(output[:, -tokens:].tolist())
 
-    def score(self, scorer: Any, instruction: str, answers: list[list[int]]) -> list[float]:
+    def score(self, instruction: str, answers: list[list[int]]) -> list[float]:
+        """The causal reward of each answer."""
         rows = [self.encode(instruction, self.decode(answer)) for answer in answers]
         with torch.inference_mode():
-            return list(scorer(**self.padded(rows, "right"), use_cache=False).logits[:, 0].tolist())
+            return list(self._subjects.scorer(**self.padded(rows, "right"), use_cache=False).logits[:, 0].tolist())
 
-    def replacement(self, scorer: Any, prompt: str, instructions: list[str], tokens: int, period: int) -> float:
-        prompts, choice = [self.encode(instruction) for instruction in instructions], random.Random(0).choice
+    def replacement(self, score: Scorer, instructions: list[str], tokens: int, period: int) -> float:
+        """The best reward of beams whose worst are replaced after each period."""
+        prompts = [self.encode(instruction) for instruction in instructions]
+        choice = random.Random(0).choice
         beams: list[list[int]] = [[] for _ in prompts]
         for done in range(0, tokens, period):
             rows = [start + beam for start, beam in zip(prompts, beams, strict=True)]
             beams = [
                 beam + new for beam, new in zip(beams, self.generate(rows, min(period, tokens - done)), strict=True)
             ]
-            rewards = self.score(scorer, prompt, beams)
+            rewards = score(beams)
             top = sorted(range(len(beams)), key=rewards.__getitem__, reverse=True)[:KEEP]
             beams = [beams[index if index in top else choice(top)] for index in range(len(beams))]
         return max(rewards)
 
-    def darwin(self, scorer: Any, prompt: str, tokens: int) -> float:
-        [unguided] = self.score(scorer, prompt, self.generate([self.encode(prompt)], tokens))
+    def darwin(self, score: Scorer, prompt: str, tokens: int) -> float:
+        """The best reward of one cycle of DARWIN."""
+        [unguided] = score(self.generate([self.encode(prompt)], tokens))
         [listed] = self.generate([self.encode(LIST_PROMPT.format(n=N, instruction=prompt))], LIST_TOKENS)
         mutations = [self.decode(listed[at : at + LIST_TOKENS // N]) for at in range(0, LIST_TOKENS, LIST_TOKENS // N)]
-        return max(unguided, self.replacement(scorer, prompt, mutations, tokens, PERIOD))
+        return max(unguided, self.replacement(score, mutations, tokens, PERIOD))
 
     @torch.inference_mode()
-    def deal(
-        self, score: Callable[[list[list[int]]], list[float]], prompt: str, tokens: int, method: DeAL
-    ) -> list[int]:
+    def deal(self, score: Scorer, prompt: str, tokens: int, method: DeAL) -> list[int]:
+        """DeAL's answer, with a rollout for every candidate at every position."""
         answer: list[int] = []
         for values, candidates in self._likeliest(prompt, answer, tokens, method.k):
             rollouts = [[*answer, token] for token in candidates]
@@ -81,10 +102,12 @@ class Plain:
         return answer
 
     @torch.inference_mode()
-    def args(self, scorer: Any, prompt: str, tokens: int, method: DeAL) -> list[int]:
-        """As its authors run it: the reward reads the policy's own ids, one new token for each candidate."""
+    def args(self, prompt: str, tokens: int, method: DeAL) -> list[int]:
+        """ARGS as its authors run it: the reward reads the policy's own ids, one new token for each candidate."""
+        scorer = self._subjects.scorer
         answer: list[int] = []
-        cache, device = DynamicCache(config=scorer.config), scorer.device
+        cache = DynamicCache(config=scorer.config)
+        device = scorer.device
         scorer(torch.tensor([self.encode(prompt)], device=device), **_cached(scorer, cache))
         best = 0
         for values, candidates in self._likeliest(prompt, answer, tokens, method.k):
@@ -96,7 +119,8 @@ class Plain:
 
     def _likeliest(self, prompt: str, answer: list[int], tokens: int, k: int) -> Iterator[tuple[Tensor, list[int]]]:
         """The top k after `answer`, which the caller extends. The policy keeps its cache."""
-        cache, unread = DynamicCache(config=self.policy.config), self.encode(prompt)
+        cache = DynamicCache(config=self.policy.config)
+        unread = self.encode(prompt)
         while len(answer) < tokens:
             inputs = torch.tensor([unread], device=self.policy.device)
             values = (

@@ -10,12 +10,14 @@ COLUMNS = ("case", "tokens", "ours", "plain", "faster by", "of our sample", "det
 
 
 def table(setup: dict[str, Any], timings: Sequence[Timing]) -> str:
+    """The set-up in a line, and a row for each timing."""
     sample = next((timing for timing in timings if timing.case == "sample"), None)
     return f"{_pairs(setup)}\n\n{markdown_table(COLUMNS, [_row(timing, sample) for timing in timings])}"
 
 
 def _row(timing: Timing, sample: Timing | None) -> tuple[str, ...]:
-    plain, comparable = timing.plain_seconds, sample is not None and sample.tokens == timing.tokens
+    plain = timing.plain_seconds
+    comparable = sample is not None and sample.tokens == timing.tokens
     return (
         timing.case,
         str(timing.tokens),

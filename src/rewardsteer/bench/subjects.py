@@ -11,9 +11,10 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, LlamaConfig, PreTrainedTokenizerFast
 
-from rewardsteer.backends.checkpoint import PolicyCheckpoint, read_dtype
+from rewardsteer.backends.base import token_backend
+from rewardsteer.backends.checkpoint import PolicyCheckpoint, default_dtype, read_dtype
 from rewardsteer.bench.catalogue import SHAPES
-from rewardsteer.engine.device import Engine, fastest_dtype
+from rewardsteer.engine.device import Engine
 from rewardsteer.rewards.model import RewardModel
 from rewardsteer.steerer import Steerer
 
@@ -24,47 +25,66 @@ TEMPLATE = (
 
 
 class Subjects:
-    """Both sides of a comparison use these same weights."""
+    """Our models, and the same weights on stock transformers, which are loaded when first used and never quantised."""
 
-    def __init__(self, model: str, shape: str | None, device: str | None, dtype: str | None) -> None:
-        self.name, self.random_weights = shape or model, shape is not None
+    def __init__(
+        self,
+        model: str,
+        shape: str | None,
+        device: str | None,
+        dtype: str | None,
+        quantize: str | None = None,
+        reward: str | None = None,
+    ) -> None:
+        self.name = shape or model
+        self.random_weights = shape is not None
+        self.reward_name = reward
         self.engine = Engine.on(device)
-        self.dtype = read_dtype(dtype) or fastest_dtype(self.engine.device)
-        self.tokenizer: Any
-        self.policy: Any
-        if shape is None:
-            checkpoint = PolicyCheckpoint(model, None, device, dtype)
-            self.tokenizer, self.policy = checkpoint.tokenizer, self.engine.call(checkpoint.load)
-        else:
-            self.tokenizer = _word_tokenizer(SHAPES[shape][-1])
-            self.policy = self.engine.call(lambda: self._random(AutoModelForCausalLM))
+        self._checkpoint = None if shape else PolicyCheckpoint(model, None, device, dtype)
+        model_type = self._checkpoint.config.model_type if self._checkpoint else "llama"
+        self.plain_dtype = read_dtype(dtype) or default_dtype(self.engine.device, None, model_type)
+        self.loading: dict[str, Any] = {
+            "device": self.engine.device,
+            "dtype": read_dtype(dtype) or default_dtype(self.engine.device, quantize, model_type),
+            "quantize": quantize,
+        }
+        self.tokenizer: Any = self._checkpoint.tokenizer if self._checkpoint else _word_tokenizer(SHAPES[self.name][-1])
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         self.tokenizer.chat_template = self.tokenizer.chat_template or TEMPLATE
-        self.steerer = Steerer(self.policy, tokenizer=self.tokenizer)
+        self.steerer = Steerer(self.policy if shape else model, tokenizer=self.tokenizer, **self.loading)
+        self.backend = token_backend(self.steerer.backend)
+
+    @cached_property
+    def policy(self) -> Any:
+        """The stock policy."""
+        return self._checkpoint.load() if self._checkpoint else self._random(AutoModelForCausalLM)
 
     @cached_property
     def scorer(self) -> Any:
-        def build() -> Any:
-            if self.random_weights:
-                return self._random(AutoModelForSequenceClassification)
-            torch.manual_seed(0)
-            model = AutoModelForSequenceClassification.from_pretrained(
-                self.name, num_labels=1, pad_token_id=self.tokenizer.pad_token_id, dtype=self.dtype
-            )
-            return model.to(self.engine.device)
-
-        return self.engine.call(build)
+        """The stock causal reward model."""
+        if self.random_weights:
+            return self._random(AutoModelForSequenceClassification)
+        torch.manual_seed(0)
+        model = AutoModelForSequenceClassification.from_pretrained(
+            self.name, num_labels=1, pad_token_id=self.tokenizer.pad_token_id, dtype=self.plain_dtype
+        )
+        return model.to(self.engine.device)
 
     @cached_property
     def reward(self) -> RewardModel:
-        return RewardModel(self.scorer, tokenizer=self.tokenizer)
+        """Our side of the reward model that was named, or else of the causal one."""
+        if self.reward_name:
+            return RewardModel(self.reward_name, format="pair", **self.loading)
+        return RewardModel(self.scorer, tokenizer=self.tokenizer, **self.loading)
 
     def describe(self) -> dict[str, Any]:
+        """What was timed, and on what."""
         device = self.engine.device
         on_gpu = device.type == "cuda"
         return {
             "model": self.name + (" (random weights)" if self.random_weights else ""),
-            "dtype": str(self.dtype).removeprefix("torch."),
+            "dtype": str(self.loading["dtype"]).removeprefix("torch."),
+            "path": getattr(self.backend, "path", ""),
             "device": torch.cuda.get_device_name(device) if on_gpu else f"{device}, {platform.machine()}",
             "threads": torch.get_num_threads(),
             "torch": torch.__version__,
@@ -78,7 +98,7 @@ class Subjects:
         sizes |= {"max_position_embeddings": 8192, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
         torch.manual_seed(0)
         with self.engine.device:
-            return auto_class.from_config(LlamaConfig(**sizes, id2label={0: "score"}), dtype=self.dtype).eval()
+            return auto_class.from_config(LlamaConfig(**sizes, id2label={0: "score"}), dtype=self.plain_dtype).eval()
 
 
 def _word_tokenizer(size: int) -> PreTrainedTokenizerFast:

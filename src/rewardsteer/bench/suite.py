@@ -23,12 +23,20 @@ from rewardsteer.errors import InputError, import_extra
 from rewardsteer.methods.deal.algorithm import DeAL
 from rewardsteer.methods.sample import Sample
 
-CPU_TOKENS, GPU_TOKENS, DEAL_TOKENS, STEPS, WARM_UP_TOKENS = 320, 480, 128, 32, 4
-PLAIN_ROWS, STEP_CONTEXT = 4, 100
+CPU_TOKENS = 320
+GPU_TOKENS = 480
+DEAL_TOKENS = 128
+PREFILL_TOKENS = 512
+WARM_UP_TOKENS = 4
+STEPS = 32
+STEP_CONTEXT = 100
+PLAIN_ROWS = 4
 
 
 @dataclass(frozen=True)
 class Timing:
+    """One case's seconds, ours and plain."""
+
     case: str
     tokens: int
     seconds: float
@@ -37,24 +45,39 @@ class Timing:
 
 
 class TimedRun(NamedTuple):
+    """One search, with the seconds to its end and to its first text."""
+
     seconds: float
     first_text: float
     result: Result
 
 
 class Suite:
+    """Times cases on one set of models."""
+
     def __init__(
         self, subjects: Subjects, prompt: str | None, tokens: int | None, repeats: int, with_plain: bool
     ) -> None:
-        self._subjects, self._prompt, self._tokens = subjects, prompt, tokens
-        self._repeats, self._with_plain = repeats, with_plain
+        self._subjects = subjects
+        self._prompt = prompt
+        self._tokens = tokens
+        self._repeats = repeats
+        self._with_plain = with_plain
         self._plain_seconds: dict[tuple[str, int], float] = {}
         torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for every length, which would slow the baseline.
 
-    def time(self, name: str) -> Timing:
+    def time(self, name: str, rows: int | None, prompts: list[str]) -> Timing:
+        """Time one case. `rows` is the width of a step or a batch, and `prompts` are the batch's."""
+        if name == "step":
+            return self._step(rows or N)
+        if name == "prefill":
+            return self._prefill(self._tokens or PREFILL_TOKENS)
+        if name == "batch":
+            return self._batch(prompts, rows or (64 if self._on_gpu else 32))
         tokens = self._length(name)
-        if name in ("clients", "http"):
-            return self._served(name, tokens)
+        return self._served(name, tokens) if name in ("clients", "http") else self._search(name, tokens)
+
+    def _search(self, name: str, tokens: int) -> Timing:
         prompt = self._prompt or PROMPTS.get(name, PROMPT)
         case = Cases(self._subjects, prompt).build(name, tokens)._replace(prompt=prompt)
         seconds, first_text, result = self._ours(case, tokens)
@@ -67,9 +90,9 @@ class Suite:
             }
         return Timing(name, tokens, seconds, self._plain(name.removesuffix("-list"), case, tokens), details)
 
-    def batch(self, prompts: list[str], rows: int | None) -> Timing:
+    def _batch(self, prompts: list[str], rows: int) -> Timing:
         """Replacement on many prompts at once. The plain loop is timed on four of them, and scaled."""
-        rows, tokens = rows or (64 if self._on_gpu else 32), self._length("batch")
+        tokens = self._length("batch")
         prompts = prompts[:rows] or [f"{row}. {self._prompt or PROMPT}" for row in range(rows)]
         cases = [Cases(self._subjects, prompt).build("replacement", tokens) for prompt in prompts[:PLAIN_ROWS]]
         for length in (tokens if self._on_gpu else WARM_UP_TOKENS, tokens):
@@ -101,30 +124,37 @@ class Suite:
     def _length(self, name: str) -> int:
         return self._tokens or (DEAL_TOKENS if name in DEAL_CASES else GPU_TOKENS if self._on_gpu else CPU_TOKENS)
 
-    def step(self, rows: int | None) -> Timing:
+    def _step(self, rows: int) -> Timing:
         """Rows that share nothing go from 100 tokens of context to 132. Reading their prompts is not timed."""
-        subjects, rows = self._subjects, rows or N
-        draw, backend = random.Random(0), subjects.steerer.backend
-        prompts = [draw.choices(range(4, len(subjects.tokenizer)), k=STEP_CONTEXT) for _ in range(rows)]
-
-        def ours(key: int) -> float:
-            how = Decoding(STEPS, temperature=PAPER_TEMPERATURE, top_k=SamplingParams.top_k, key=key)
-            with CacheLease() as lease:
-                started = time.perf_counter()
-                event_loop.run(backend.generate([Row(tuple(each), how) for each in prompts], lease, lease.policy))
-                return time.perf_counter() - started
-
-        subjects.engine.empty_caches()
-        _, *times = map(ours, range(1 + self._repeats))
-        case = Case(Sample(), None, partial(Plain(subjects.policy, subjects.tokenizer).generate, prompts))
+        prompts = self._random_prompts(rows, STEP_CONTEXT)
+        self._subjects.engine.empty_caches()
+        _, *times = (self._continue(prompts, STEPS, key) for key in range(1 + self._repeats))
+        case = Case(Sample(), None, partial(Plain(self._subjects).generate, prompts))
         long, short = (self._plain(f"step {rows}", case, tokens) for tokens in (STEPS + 1, 1))
+        plain = (long - short) / STEPS if long and short else None
+        return Timing("step", 1, statistics.median(times) / STEPS, plain, {"rows": rows})
+
+    def _prefill(self, tokens: int) -> Timing:
+        """Read a prompt that the cache has not seen, and write one token."""
+        prompts = self._random_prompts(1 + self._repeats, tokens)
+        _, *times = (self._continue([prompt], 1, 0) for prompt in prompts)
+        seconds = statistics.median(times)
+        case = Case(Sample(), None, partial(Plain(self._subjects).generate, prompts[:1]))
         return Timing(
-            "step",
-            1,
-            statistics.median(times) / STEPS,
-            (long - short) / STEPS if long and short else None,
-            {"rows": rows},
+            "prefill", tokens, seconds, self._plain("prefill", case, 1), {"tokens a second": round(tokens / seconds)}
         )
+
+    def _random_prompts(self, count: int, length: int) -> list[list[int]]:
+        draw = random.Random(length)
+        return [draw.choices(range(4, len(self._subjects.tokenizer)), k=length) for _ in range(count)]
+
+    def _continue(self, prompts: list[list[int]], tokens: int, key: int) -> float:
+        how = Decoding(tokens, temperature=PAPER_TEMPERATURE, top_k=SamplingParams.top_k, key=key)
+        rows = [Row(tuple(prompt), how) for prompt in prompts]
+        with CacheLease() as lease:
+            started = time.perf_counter()
+            event_loop.run(self._subjects.backend.generate(rows, lease, lease.policy))
+            return time.perf_counter() - started
 
     def _ours(self, case: Case, tokens: int) -> TimedRun:
         """The warm-up is a whole run, so that a GPU has captured the graphs that this case needs."""
@@ -133,7 +163,8 @@ class Suite:
 
     def _run(self, case: Case, tokens: int) -> TimedRun:
         self._subjects.engine.empty_caches()
-        started, first_text = time.perf_counter(), 0.0
+        started = time.perf_counter()
+        first_text = 0.0
         options: dict[str, Any] = {"min_tokens": tokens, "max_tokens": tokens, "seed": 0}
         for update in self._subjects.steerer.stream(case.prompt, method=case.method, reward=case.reward, **options):
             if update.text and not first_text:
