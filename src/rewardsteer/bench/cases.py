@@ -19,7 +19,7 @@ from rewardsteer.methods.deal.algorithm import ARGS, BOUNDED_WEIGHT, DeAL
 from rewardsteer.methods.sample import Sample
 from rewardsteer.rewards.base import Response, RewardLike
 from rewardsteer.rewards.model import RewardModel
-from rewardsteer.rewards.requirements.constraints import Keywords
+from rewardsteer.rewards.requirements.keywords import Keywords
 
 WEIGHT_RANGE = (1e-3, 1e3)
 WEIGHT_TRIALS = 7

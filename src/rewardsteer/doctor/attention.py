@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rewardsteer.engine.cpu.packing import has_kernels
+from rewardsteer.engine.cpu.products import has_kernels
 from rewardsteer.engine.cuda.bucket import Bucket
 from rewardsteer.engine.eager.attention import GatherAttention
 from rewardsteer.engine.kv_pool import PoolLayer
