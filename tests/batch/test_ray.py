@@ -10,14 +10,14 @@ import pytest
 from rewardsteer.batch.cluster import share_out
 from rewardsteer.errors import InputError
 
-ROWS = 40
-# Once doomed, any worker that reaches prompt 25 kills itself.
+ROWS = 17
+# Once doomed, any worker that reaches prompt 9 kills itself.
 REWARD = """
 import os, pathlib, signal
 def length(prompt, response):
     here = pathlib.Path(__file__).parent
     (here / f"pid-{os.getpid()}").touch()
-    if prompt == "Prompt 25" and (here / "doom").exists():
+    if prompt == "Prompt 9" and (here / "doom").exists():
         os.kill(os.getpid(), signal.SIGKILL)
     return len(response)
 """
@@ -59,7 +59,7 @@ def test_two_workers_resume_a_job_and_lose_only_the_row_that_kills_them(cli, sma
         "-m", "rewardsteer", *job, "-o", "ray.jsonl", "--ray", "--workers", 2, "--device", "cpu", folder=tmp_path
     )
     assert (done.returncode, done.stdout) == (4, ""), done.stderr
-    assert "Row 26 (line 26): The worker died" in done.stderr and "1 failed" in done.stderr
+    assert "Row 10 (line 10): The worker died" in done.stderr and "1 failed" in done.stderr
     (tmp_path / "doom").unlink()
     assert cli(*job, "-o", "ray.jsonl")[0] == 0
     assert read(tmp_path / "ray.jsonl") == read(tmp_path / "one.jsonl")
