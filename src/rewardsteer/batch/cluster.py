@@ -31,9 +31,12 @@ class RayWorker:
 class RayHandle:
     """The driver's side of one actor. Ray's errors become ours."""
 
-    def __init__(self, ray: Any, actor: Any) -> None:
+    def __init__(self, ray: Any, resources: dict[str, int], load: Callable[[], RowWorker]) -> None:
         self._errors = ray.exceptions
-        self._actor = actor
+        try:
+            self._actor = ray.remote(**resources)(RayWorker).remote(load)
+        except TypeError as error:
+            raise InputError("A loaded model cannot be sent to Ray's workers: give its name or folder.") from error
 
     async def start(self) -> int:
         """See `RayWorker.start`."""
@@ -85,8 +88,7 @@ def work_on_ray(
         raise InputError(f"Cannot reach a Ray cluster at {address} ({summary(error)}): {advice}.") from None
     try:
         size, resources = share_out([node["Resources"] for node in ray.nodes() if node["Alive"]], workers, on_cpu)
-        actor = ray.remote(**resources)(RayWorker)
-        pool = WorkerPool(lambda: RayHandle(ray, actor.remote(load)), min(size, count), math.ceil(count / size))
+        pool = WorkerPool(lambda: RayHandle(ray, resources, load), min(size, count), math.ceil(count / size))
         yield from pool.work(pending, count)
     finally:
         if is_ours:

@@ -8,7 +8,6 @@ from rewardsteer.config.requirement_kinds import Form, keys_in_form
 from rewardsteer.data.cells import Cells, as_number, as_whole_number, structured
 from rewardsteer.data.readers import Record, is_blank
 from rewardsteer.errors import InputError
-from rewardsteer.request.request import Request
 
 ALIASES = {"word_limit": "max_words", "maxwords": "max_words", "keyword": "keywords", "key_words": "keywords"}
 
@@ -58,8 +57,3 @@ def _value(option: str, cell: object) -> object:
         return as_whole_number(cell) if setting.kind is int else as_number(cell)
     is_plain_text = option in keys_in_form(Form.PATTERNS) or (setting.kind is str and not setting.many)
     return cell if is_plain_text else structured(cell)
-
-
-def request_for(row: int, record: Record, prompt_columns: Sequence[str], defaults: object, soft: bool) -> Request:
-    """A row's prompt as a request, until `bench` reads prompts with `read_prompt`."""
-    return Request.parse(read_prompt(cells_of(record), prompt_columns), {})

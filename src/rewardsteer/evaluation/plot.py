@@ -29,7 +29,7 @@ def plot(report: Report, path: Path) -> None:
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.set_xlabel("seconds for each item")
     axes.set_ylabel(textwrap.fill(quality, 45), parse_math=False)
-    axes.set_title(f"{report.benchmark}, {report.items:,} items, 95% intervals")
+    axes.set_title(f"{report.benchmark}, {report.items:,} items, 95% intervals", parse_math=False)
     axes.grid(alpha=0.3)
     legend = figure.legend(points, [textwrap.fill(entry.name, 40) for entry in entries], loc="outside right center")
     for text in legend.get_texts():

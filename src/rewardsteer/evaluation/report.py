@@ -72,7 +72,7 @@ class Report:
         estimates = [entry.estimates for entry in self.entries]
         compared = [name for name in main if any(name in gains for gains in self.gains)]
         parts = [
-            f"{self.benchmark}, {self.items:,} items{graded}. Brackets hold 95% intervals.",
+            f"{_as_text(self.benchmark)}, {self.items:,} items{graded}. Brackets hold 95% intervals.",
             self._table(main, estimates),
         ]
         parts += [self._table(details, estimates)] if details else []
