@@ -78,7 +78,7 @@ def quick_kernels():
     def store(grid, k, v, address, writes, *_):
         cells(address, writes[: len(k)], *k.shape[1:])[writes[: len(k)]] = torch.stack((k, v), 1)
 
-    def attend(grid, q, out, _, address, plan, tiles, scale, window, softcap, kv_heads, group, *sizes):
+    def attend(grid, q, out, _, address, plan, tiles, sinks, scale, window, softcap, kv_heads, group, *sizes):
         for first, count, path, position in tiles[: 4 * grid[0]].view(-1, 4).tolist():
             for token in range(count):
                 slots = plan[path : path + position + token + 1][-window:]
@@ -119,7 +119,7 @@ def shared_memory(capability, dtype, shape, bucket):
         torch.zeros(1, count, bucket[0], size, dtype=getattr(torch, dtype)) for count in (heads, kv_heads, kv_heads)
     )
     attend = attention.TritonAttention(torch.zeros(4096, dtype=torch.int32), Bucket(*bucket))
-    attend(PoolLayer(k), q, k, v, 0.1, 4096, 50.0)
+    attend(PoolLayer(k, torch.zeros(heads) if capability == 90 else None), q, k, v, 0.1, 4096, 50.0)
     return max(needs)
 
 

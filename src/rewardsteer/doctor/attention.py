@@ -22,6 +22,9 @@ SCALE = 0.3
 SPARE_SLOTS = 50
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 
+# Gives a step's attention on a device, and the number of tokens that it is padded to.
+Builder = Callable[[Step, torch.device], tuple[Attention, int]]
+
 
 class Case(NamedTuple):
     """One layer's attention in one step, whose paths use the slots below `slots`."""
@@ -31,6 +34,7 @@ class Case(NamedTuple):
     shape: tuple[int, int, int]  # heads, key heads, head size
     window: int | None
     softcap: float | None
+    has_sinks: bool = False
 
 
 def check_attention(device: torch.device, dtype: torch.dtype) -> str:
@@ -73,19 +77,20 @@ def error_of(attention: Attention, tokens: int, case: Case, device: torch.device
     )
     cells = torch.randn(case.slots + SPARE_SLOTS, 2, kv_heads, size, generator=generator).to(dtype)
     cells[0] = cells[case.slots :] = torch.nan
-    layer = PoolLayer(k.to(device))
+    sinks = 3 * torch.randn(heads, generator=generator) if case.has_sinks else None
+    layer = PoolLayer(k.to(device), sinks)
     layer.resize(len(cells))
     layer.cells.copy_(cells)
     ours = attention(layer, q.to(device), k.to(device), v.to(device), SCALE, case.window, case.softcap)
 
     real = len(case.step.tokens)
     cells[case.step.writes] = torch.cat((k, v)).permute(2, 0, 1, 3)[:real]
-    dense = _dense(q[0].float(), cells.float(), case)
+    dense = _dense(q[0].float(), cells.float(), sinks, case)
     errors = (ours[0, :real].float().cpu() - dense).abs() / (1 + dense.abs())
     return float(errors.nan_to_num(torch.inf, torch.inf).max())
 
 
-def _dense(q: Tensor, cells: Tensor, case: Case) -> Tensor:
+def _dense(q: Tensor, cells: Tensor, sinks: Tensor | None, case: Case) -> Tensor:
     """[tokens, heads, size], one token at a time."""
     results = []
     for first, size, path in case.step.runs:
@@ -95,16 +100,16 @@ def _dense(q: Tensor, cells: Tensor, case: Case) -> Tensor:
             scores = torch.einsum("hd,shd->hs", q[:, index], keys) * SCALE
             if case.softcap:
                 scores = (scores / case.softcap).tanh() * case.softcap
-            results.append(torch.einsum("hs,shd->hd", scores.softmax(-1), values))
+            if sinks is not None:
+                scores = torch.cat((scores, sinks[:, None]), 1)
+            results.append(torch.einsum("hs,shd->hd", scores.softmax(-1)[:, : len(seen)], values))
     return torch.stack(results)
 
 
-def _kinds(
-    device: torch.device, dtype: torch.dtype
-) -> dict[str, Callable[[Step, torch.device], tuple[Attention, int]]]:
-    kinds = {"plain torch": _gathered}
+def _kinds(device: torch.device, dtype: torch.dtype) -> dict[str, Builder]:
+    kinds: dict[str, Builder] = {"plain torch": _gathered}
     if device.type == "cuda" and importlib.util.find_spec("triton"):
-        kinds["Triton"] = on_triton
+        kinds["Triton"] = _on_triton
     if device.type == "cpu" and has_kernels() and dtype != torch.float16:
         kinds["the CPU kernel"] = _native
     return kinds
@@ -120,8 +125,7 @@ def _native(step: Step, device: torch.device) -> tuple[Attention, int]:
     return NativeAttention(step.runs, torch.tensor(step.writes, device=device)), len(step.tokens)
 
 
-def on_triton(step: Step, device: torch.device) -> tuple[Attention, int]:
-    """Triton's attention for a step, and the number of tokens that it is padded to."""
+def _on_triton(step: Step, device: torch.device) -> tuple[Attention, int]:
     from rewardsteer.engine.cuda.attention import TritonAttention
     from rewardsteer.engine.cuda.runner import GraphRunner
 

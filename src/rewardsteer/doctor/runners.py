@@ -34,7 +34,8 @@ def random_model(settings: dict[str, Any], device: torch.device, dtype: torch.dt
     """A Llama of that shape, with new random weights."""
     with device:
         model: PreTrainedModel = AutoModelForCausalLM.from_config(LlamaConfig(**settings), dtype=dtype)
-    return model.eval().requires_grad_(False)
+    model.eval()
+    return model.requires_grad_(False)
 
 
 def check_steps(device: torch.device, dtype: torch.dtype) -> str:

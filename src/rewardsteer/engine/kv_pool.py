@@ -8,10 +8,14 @@ from torch import Tensor
 
 
 class PoolLayer:
-    """One attention layer's share: `cells` is [slots, key or value, heads, head size]."""
+    """One attention layer's share: `cells` is [slots, key or value, heads, head size].
 
-    def __init__(self, key: Tensor) -> None:
+    `sinks`, if the layer has them, is one more score in each query head's softmax, whose value is zero.
+    """
+
+    def __init__(self, key: Tensor, sinks: Tensor | None = None) -> None:
         _, heads, _, size = key.shape
+        self.sinks = None if sinks is None else sinks.detach().to(key.device, torch.float32)
         self.cells = key.new_zeros(1, 2, heads, size)
         # Kernels find the cells through this, so captured graphs and compiled layers outlive a resize.
         self.address = torch.tensor([self.cells.data_ptr()], device=key.device)

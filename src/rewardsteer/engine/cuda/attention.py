@@ -24,7 +24,7 @@ class TritonAttention:
     ) -> Tensor:
         q, k, v = (part[0].transpose(0, 1).contiguous() for part in (q, k, v))
         out: Tensor = _attention(
-            q, k, v, layer.address, self.plan, self.bucket, scale, window or NO_WINDOW, softcap or 0.0
+            q, k, v, layer.address, layer.sinks, self.plan, self.bucket, scale, window or NO_WINDOW, softcap or 0.0
         )
         return out[None]
 
@@ -35,6 +35,7 @@ def _attention(
     k: Tensor,
     v: Tensor,
     address: Tensor,
+    sinks: Tensor | None,
     plan: Tensor,
     shape: Tensor,
     scale: float,
@@ -59,7 +60,7 @@ def _attention(
     block = min(64, max(16, BLOCK_BYTES // (size_pow2 * q.element_size())))
     members = max(16 // bucket.tile, min(triton.next_power_of_2(group), block // bucket.tile))
     kernels.attend[(bucket.tiles, kv_heads * triton.cdiv(group, members), bucket.splits)](
-        *(q, parts, log_total, address, plan, plan[bucket.tiles_at :], scale, window, softcap),
+        *(q, parts, log_total, address, plan, plan[bucket.tiles_at :], sinks, scale, window, softcap),
         *(kv_heads, group, members, size, size_pow2, bucket.tile, block, bucket.splits),
     )
     if bucket.splits > 1:

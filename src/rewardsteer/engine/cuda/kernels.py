@@ -33,6 +33,7 @@ def attend(
     Address,
     Plan,
     Tiles,
+    Sinks,
     SCALE: tl.constexpr,
     WINDOW: tl.constexpr,
     SOFTCAP: tl.constexpr,
@@ -65,6 +66,10 @@ def attend(
 
     peak = tl.full([TILE * MEMBERS], -1e30, tl.float32)
     total = tl.zeros([TILE * MEMBERS], tl.float32)
+    if Sinks is not None:  # A sink is one more score, with no value, which the first split takes.
+        has_sink = live & (split == 0)
+        peak = tl.load(Sinks + head * GROUP + member, mask=has_sink, other=-1e30)
+        total = has_sink.to(tl.float32)
     out = tl.zeros([TILE * MEMBERS, SIZE_POW2], tl.float32)
     begin = tl.maximum(first_position - WINDOW + 1, 0)
     end = first_position + count

@@ -1,4 +1,4 @@
-"""Attention over the pool in plain torch, for every device but CUDA.
+"""Attention over the pool in plain torch, for any device.
 
 Gathering each row's own keys wastes time on shared prefixes, and one mask over all keys wastes it on strangers.
 So runs that share enough are put in a *group*, which reads the union of their slots once under a mask, and groups of
@@ -37,11 +37,13 @@ class Group:
     slots: int = 0
 
     def add(self, run: TokenRun, shared: int) -> None:
+        """Take in a run."""
         self.members.append((run, shared))
         self.tokens += run.size
         self.slots += len(run.path) - shared
 
     def gains_from(self, run: TokenRun, shared: int) -> bool:
+        """Whether taking in a run is cheaper than giving it a group of its own."""
         together = _cost(self.tokens + run.size, self.slots + len(run.path) - shared)
         return together < _cost(self.tokens, self.slots) + _cost(run.size, len(run.path))
 
@@ -63,20 +65,26 @@ def _batch(groups: list[Group]) -> list[list[Group]]:
     batches: list[list[Group]] = []
     tokens = slots = 0
     for group in sorted(groups, key=lambda group: (group.tokens, group.slots), reverse=True):
-        count, wider = len(batches[-1]) if batches else 0, max(slots, group.slots)
+        count = len(batches[-1]) if batches else 0
+        wider = max(slots, group.slots)
         padding = (count + 1) * _cost(tokens, wider) - count * _cost(tokens, slots) - _cost(group.tokens, group.slots)
         if count and padding < CALL_COST and (count + 1) * wider <= MAX_BLOCK_SLOTS:
             batches[-1].append(group)
             slots = wider
         else:
             batches.append([group])
-            tokens, slots = group.tokens, group.slots
+            tokens = group.tokens
+            slots = group.slots
     return batches
 
 
 class Block:
+    """Groups padded to one shape, for one call of attention."""
+
     def __init__(self, groups: list[Group], device: torch.device) -> None:
-        count, tokens, width = len(groups), max(g.tokens for g in groups), max(g.slots for g in groups)
+        count = len(groups)
+        tokens = max(group.tokens for group in groups)
+        width = max(group.slots for group in groups)
         slots = np.zeros((count, width), np.int64)
         self.tokens = np.full((count, tokens), -1)  # places in the step; -1 is padding
         self._distance = np.full((count, tokens, width), HIDDEN, np.int32)  # from each token back to each slot
@@ -94,17 +102,19 @@ class Block:
         position = np.full(len(slots), HIDDEN, np.int32)  # of each slot, in the current run's sequence
         row = column = 0
         for run, shared in group.members:
-            length, rows = len(run.path), slice(row, row + run.size)
+            length = len(run.path)
+            rows = slice(row, row + run.size)
             own = slice(column, column + length - shared)
             slots[own] = run.path[shared:]
             position[position >= shared] = HIDDEN
             position[own] = np.arange(shared, length)
             tokens[rows] = np.arange(run.first, run.first + run.size)
             distance[rows] = np.arange(length - run.size, length, dtype=np.int32)[:, None] - position
-            row, column = rows.stop, own.stop
+            row = rows.stop
+            column = own.stop
 
     def mask(self, window: int | None, repeats: int, dtype: torch.dtype) -> Tensor:
-        """[groups, 1, tokens x repeats, slots], to be added to the scores."""
+        """What to add to the scores: [groups, 1, tokens x repeats, slots]."""
         if (window, repeats) not in self._masks:
             hidden = torch.from_numpy((self._distance < 0) | (self._distance >= (window or HIDDEN)))
             mask = torch.zeros(hidden.shape, dtype=dtype).masked_fill_(hidden, -torch.inf)
@@ -113,7 +123,7 @@ class Block:
 
 
 class GatherAttention:
-    """One step's plan, which every layer follows."""
+    """Attention for one step. It is planned once, and every layer follows the plan."""
 
     def __init__(self, runs: list[TokenRun], writes: Tensor) -> None:
         """Tokens past the runs are padding: they write to the scratch slot, and get any token's result."""
@@ -128,7 +138,8 @@ class GatherAttention:
         _, heads, tokens, size = q.shape
         kv_heads = k.shape[1]
         layer.cells.index_copy_(0, self._writes, torch.cat((k, v)).permute(2, 0, 1, 3))
-        queries, (gathers, scatter) = q.transpose(1, 2).reshape(-1, size), self._order(heads, kv_heads)
+        queries = q.transpose(1, 2).reshape(-1, size)
+        gathers, scatter = self._order(heads, kv_heads)
         parts = []
         for block, gather in zip(self._blocks, gathers, strict=True):
             groups = len(block.tokens)
@@ -136,7 +147,7 @@ class GatherAttention:
             keys, values = cells.permute(2, 0, 3, 1, 4).unbind()
             own = queries.index_select(0, gather).view(groups, kv_heads, -1, size)
             mask = block.mask(window, heads // kv_heads, q.dtype)
-            parts.append(_attend(own, keys, values, mask, scale, softcap).reshape(-1, size))
+            parts.append(_attend(own, keys, values, mask, layer.sinks, scale, softcap).reshape(-1, size))
         attended = parts[0] if len(parts) == 1 else torch.cat(parts)
         return attended.index_select(0, scatter).view(1, tokens, heads, size)
 
@@ -153,8 +164,17 @@ class GatherAttention:
         return self._orders[heads, kv_heads]
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, softcap: float | None) -> Tensor:
-    if softcap is None:
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor, sinks: Tensor | None, scale: float, softcap: float | None
+) -> Tensor:
+    """q is [groups, key heads, tokens x the query heads of each, size]."""
+    if softcap is None and sinks is None:
         return F.scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scale)
-    scores = (q.float() @ k.float().mT * (scale / softcap)).tanh() * softcap
-    return (scores + mask).softmax(-1).to(v.dtype) @ v
+    scores = q.float() @ k.float().mT * scale
+    if softcap is not None:
+        scores = (scores / softcap).tanh() * softcap
+    scores = scores + mask
+    total = scores.logsumexp(-1, keepdim=True)
+    if sinks is not None:
+        total = total.logaddexp(sinks.view(q.shape[1], -1).repeat(1, q.shape[1] * q.shape[2] // len(sinks))[..., None])
+    return (scores - total).exp().to(v.dtype) @ v
