@@ -80,3 +80,14 @@ def test_smollm2_rewrites_the_request_that_it_was_given(smol):
     rewrites = [event["instruction"] for event in events(result, "mutation") if not event["failure"]]
     assert len(set(rewrites)) >= 3
     assert all("volcan" in rewrite.lower() for rewrite in rewrites)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "failure"), [("Why is tea hot?", "it copies from an example"), ("My interview", None)]
+)
+def test_a_mutation_that_takes_its_subject_from_our_examples_fails(prompt, failure):
+    steerer = scripted.steerer(
+        lambda asked, *_: " Job interview tips?\n" if asked.startswith("Rewrite") else "Ok" + END
+    )
+    result = steerer.generate(prompt, method=Darwin(2, period=None), reward=lambda *_: 0)
+    assert {event["failure"] for event in events(result, "mutation")} == {failure}

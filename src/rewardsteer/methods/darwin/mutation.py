@@ -31,20 +31,29 @@ LIST_PROMPT = (
 )
 EXTRA_TOKENS = 24  # what a mutation may add to its parent, which is taken to have a token for every three characters
 
+_EXAMPLE_SUBJECTS = [
+    re.compile(subject, re.IGNORECASE)
+    for subject in (r"\binterview", r"\blandlord", r"\bfix the heating", r"\bleaves\b.*\bchange colou?r|\bautumn")
+]
 _LIST_ITEM = re.compile(r"^[ \t*]*\d+[.)][ \t*]*(\S.*)$", re.MULTILINE)
 
 
 class Mutant(NamedTuple):
+    """A mutated instruction, and the empty answer to it."""
+
     instruction: Instruction
     start: Draft
 
 
 class Attempt(NamedTuple):
+    """What the policy wrote as a mutation, and why that cannot be used."""
+
     text: str
     failure: str | None = None
 
 
 def check_mutation(form: str, prompt: str | None) -> None:
+    """Refuse settings with which no mutation could be asked for."""
     if form not in ("rewrite", "list"):
         raise InputError(f"mutation must be 'rewrite' or 'list', not {form!r}.")
     if prompt is not None and (not isinstance(prompt, str) or "{instruction}" not in prompt):
@@ -62,7 +71,8 @@ async def mutate(
         attempts = [Attempt("", str(error))] * n
     else:
         attempts = await (_ask_for_list if form == "list" else _ask_for_rewrites)(search, start, n, cycle)
-    return [await _accept(search, parent, attempt, index) for index, attempt in enumerate(attempts)]
+    has_examples = prompt is None and form != "list"
+    return [await _accept(search, parent, attempt, index, has_examples) for index, attempt in enumerate(attempts)]
 
 
 def mutation_question(form: str, prompt: str | None, parent: Instruction, n: int) -> Conversation:
@@ -89,17 +99,24 @@ async def _ask_for_list(search: Search, start: Draft, n: int, cycle: int) -> lis
     return [Attempt(item) for item in items] + [Attempt("", "the list was too short")] * (n - len(items))
 
 
-async def _accept(search: Search, parent: Instruction, attempt: Attempt, index: int) -> Mutant:
+async def _accept(search: Search, parent: Instruction, attempt: Attempt, index: int, has_examples: bool) -> Mutant:
     request = attempt.text.strip()
     if request.count('"') == 2 and request[0] == request[-1] == '"':
         request = request[1:-1]
     failure = attempt.failure or {"": "it was empty", parent.request: "it was unchanged"}.get(request)
+    if not failure and has_examples and _copies_an_example(request, parent.original):
+        failure = "it copies from an example"
     mutant = None if failure else await _start(search, parent.rewritten(request))
     if mutant is None:
         failure = failure or "it leaves the answer too little of the context"
         mutant = Mutant(parent, await search.render(search.conversation.with_instruction(parent.text)))
     search.record("mutation", index=index, instruction=mutant.instruction.text, reply=attempt.text, failure=failure)
     return mutant
+
+
+def _copies_an_example(request: str, original: str) -> bool:
+    """Whether a rewrite has the subject of one of `EXAMPLES`, which the user never brought up."""
+    return any(subject.search(request) and not subject.search(original) for subject in _EXAMPLE_SUBJECTS)
 
 
 async def _start(search: Search, instruction: Instruction) -> Mutant | None:
