@@ -63,6 +63,8 @@ def test_a_policy_follows_its_adapter(tokenizer):
     assert greedy(steerer, model, tokenizer) == trained != base
     model.set_adapter("other")
     assert greedy(steerer, model, tokenizer) != trained
+    with model.disable_adapter():
+        assert greedy(steerer, model, tokenizer) == base
 
 
 @pytest.mark.parametrize("name", ["llama", "bert"])

@@ -66,10 +66,9 @@ def attend(
 
     peak = tl.full([TILE * MEMBERS], -1e30, tl.float32)
     total = tl.zeros([TILE * MEMBERS], tl.float32)
-    if Sinks is not None:  # A sink is one more score, with no value, which the first split takes.
-        has_sink = live & (split == 0)
-        peak = tl.load(Sinks + head * GROUP + member, mask=has_sink, other=-1e30)
-        total = has_sink.to(tl.float32)
+    if Sinks is not None:  # A sink is one more score, with no value. Each split takes an equal part of it.
+        peak = tl.load(Sinks + head * GROUP + member, mask=live, other=0.0)
+        total += 1.0 / SPLITS
     out = tl.zeros([TILE * MEMBERS, SIZE_POW2], tl.float32)
     begin = tl.maximum(first_position - WINDOW + 1, 0)
     end = first_position + count
