@@ -198,9 +198,9 @@ def test_a_model_answers_from_the_thought_that_was_closed_for_it(thinker, budget
     prompt = list(steerer.backend.chat.open(HI).tokens)
     closed = [*reference.greedy(model, prompt, 16)[:thought_tokens], *encode(byte_level(), "\n"), tiny.END_THINK]
     expected = closed + reference.greedy(model, prompt + closed, 40 - len(closed))
-    for method in ("sample", Replacement(1, 3, 1)):  # One beam stays greedy, and pauses inside the marks.
+    for method in ("sample", Replacement(2, 3, 1)):  # With top_k=1, every beam is greedy.
         result = steerer.generate(
-            "Hi", method=method, reward=lambda *_: 0, temperature=0, max_tokens=40, thinking_budget=budget
+            "Hi", method=method, reward=lambda *_: 0, top_k=1, max_tokens=40, thinking_budget=budget
         )
         assert (result.token_ids, result.unmet) == (expected, [])
 
