@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from rewardsteer import BestOfN, Replacement, RewardModel
+from rewardsteer import BestOfN, Replacement, RewardModel, score_file
 from rewardsteer.methods.registry import METHODS
+from rewardsteer.request.options import SAMPLING_SETTINGS
+from rewardsteer.request.request import Request
+from rewardsteer.rewards.entailment import DEFAULT_NLI_MODEL
 from support import STORED
 from support.mock_servers import ChatApi
 
@@ -83,6 +86,13 @@ def test_a_job_resumes_when_its_method_gains_a_setting(cli, monkeypatch):
     assert resume(cli, "batch-1-method", *REWARDS, *STATED)[1]["method"]["patience"] == 7
 
 
+def test_a_job_reads_no_option_from_a_column_that_set_none_when_it_began(cli):
+    Path("batch-1-default/in.csv").write_text("prompt,max_chars\nHi,\nYo,many\n")
+    path = Path("batch-1-default/out.jsonl")
+    path.write_bytes(path.read_bytes().replace(b'"Hi", ', b'"Hi", "max_chars": "", '))
+    assert resume(cli, "batch-1-default", "--keywords", "ox")[1]["error"] is None
+
+
 def test_a_job_keeps_the_default_method_that_it_began_with(cli, caplog):
     first, second = resume(cli, "batch-1-default", "--keywords", "ox")
     assert second["method"].items() >= first["method"].items() and first["method"]["name"] == "deal"
@@ -97,9 +107,29 @@ def test_a_job_keeps_its_judge_and_the_defaults_of_its_method(cli, monkeypatch, 
 
     monkeypatch.setitem(METHODS, "best-of-n", Later)
     monkeypatch.setattr("rewardsteer.rewards.verdicts.LEAST_PROBABILITY", 0)  # A random model means neither verdict.
-    first, second = resume(cli, "batch-1-principle", "--principle", "It is kind.", "--method", "best-of-n:n=2")
+    flags = ("--principle", "It is kind.", "--method", "best-of-n:n=2")
+    job = ("batch", "batch-1-principle/in.csv", "-o", "batch-1-principle/out.jsonl", *COMMON, *flags)
+    assert "other settings (--judge-model" in cli(*job, "--judge-model", DEFAULT_NLI_MODEL)[2]
+    first, second = resume(cli, "batch-1-principle", *flags)
     assert second["method"]["after"] == first["method"]["after"] == 16
     assert re.findall("Loading .*", caplog.text) == ["Loading policy"]
+
+
+def test_a_job_of_format_2_keeps_its_default_method_and_sampling(cli, monkeypatch):
+    monkeypatch.setattr("rewardsteer.batch.answerer.default_method", lambda *_: Replacement())
+    monkeypatch.setitem(SAMPLING_SETTINGS, "top_k", SAMPLING_SETTINGS["top_k"]._replace(default=1))
+    asked = []
+    parse = Request.parse
+    monkeypatch.setattr(Request, "parse", lambda prompt, options: asked.append(options) or parse(prompt, options))
+    first, second = resume(cli, "batch-2", "--reward", "reward-1", "--sft", "batch-2/best.jsonl")
+    assert second["method"].items() >= first["method"].items() and asked[0]["top_k"] == 40
+
+
+def test_a_file_of_scores_resumes():
+    [before] = read("scores-2/out.jsonl")
+    assert score_file("scores-2/in.csv", "scores-2/out.jsonl", reward="reward-1", dtype="float32").rows == 2
+    first, second = read("scores-2/out.jsonl")
+    assert first == before and second["reward"] == pytest.approx(-3.112789, abs=1e-4)
 
 
 def test_an_evaluation_opens_with_its_answers_and_verdicts(cli, monkeypatch, caplog):

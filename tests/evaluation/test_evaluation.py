@@ -10,7 +10,7 @@ from rewardsteer.core.estimates import bootstrap, share
 from rewardsteer.evaluation import experiments
 from rewardsteer.evaluation.benchmarks.mt_bench import read_rating
 from rewardsteer.evaluation.metrics import Metric
-from rewardsteer.evaluation.report import Entry, Report
+from rewardsteer.evaluation.report import Report, ReportEntry
 from support import tiny
 from support.llama_server import needs_llama_cpp
 from support.mock_servers import ChatApi, Refusal
@@ -326,7 +326,7 @@ def test_intervals_cover_the_truth_about_as_often_as_they_say():
 
 
 def test_names_stay_text_in_a_report():
-    entry = Entry("a|b <i>\n*c*", {"x": Metric([1, None, 3])}, {})
+    entry = ReportEntry("a|b <i>\n*c*", {"x": Metric([1, None, 3])}, {})
     assert r"| a\|b \<i> \*c\* | 2.00 (" in Report("xsum", 3, None, [entry], []).to_markdown()
 
 

@@ -55,19 +55,20 @@ class Manifest:
         """Our value of each setting that both leave to a default, where that default has since changed."""
         ours = _flat(self.settings)
         theirs = _flat(today.settings)
-        return {
-            name: then
-            for name, then in self.defaults.items()
-            if (now := today.defaults.get(name)) != then
-            and (ours.get(name, then), theirs.get(name, now)) == (then, now)
-        }
+        outdated = {}
+        for name, then in self.defaults.items():
+            now = today.defaults.get(name)
+            # The model and a method's settings are stored even if they are left out.
+            is_left_out = theirs.get(name) == now if name == "model" or "." in name else name not in theirs
+            if now != then and is_left_out and ours.get(name, then) == then:
+                outdated[name] = then
+        return outdated
 
     def has_earlier_defaults(self, today: "Manifest") -> bool:
         """Whether a job that began today with the same command might be answered in another way."""
-        outdated = self.outdated_defaults(today).keys() - (
-            {"judge_model"} if "principle" not in self.settings else set()
-        )
-        return bool(outdated) or ("method" not in self.settings and self.default_methods != today.default_methods)
+        unused = set() if "principle" in self.settings else {"judge_model"}
+        has_other_method = "method" not in self.settings and self.default_methods != today.default_methods
+        return has_other_method or bool(self.outdated_defaults(today).keys() - unused)
 
     def difference(self, today: "Manifest", allowed: Sequence[str] = ()) -> str | None:
         """The first setting that `today` gives another value. One that the method has gained may be at its default."""
@@ -112,6 +113,7 @@ def _from_format_1(stored: Mapping[str, Any]) -> dict[str, Any]:
         "judge_model": "policy",
         "max_tokens": 1024,
         "top_k": 40,
+        "top_p": 1.0,
     }
     own_method = methods.get(stored["settings"].get("method", {}).get("name"), {})
     chosen = {
@@ -124,7 +126,7 @@ def _from_format_1(stored: Mapping[str, Any]) -> dict[str, Any]:
         "settings": stored["settings"],
         "fields": [*fields.split(), "stats", "trace"],
         "option_columns": columns.split(),
-        "defaults": defaults | {"top_p": 1.0} | method_settings(own_method),
+        "defaults": defaults | method_settings(own_method),
         "default_methods": {case: {"name": name, **methods.get(name, {})} for case, name in chosen.items()},
         "exports": stored["pairs"],
     }

@@ -11,7 +11,7 @@ from rewardsteer.batch.output import Output
 from rewardsteer.batch.progress import write_rows
 from rewardsteer.batch.rows import option_columns, require_columns
 from rewardsteer.batch.scoring import RowScorer
-from rewardsteer.batch.settings import needed_columns, stored_settings
+from rewardsteer.batch.settings import needed_columns, resumed, stored_settings, todays_defaults
 from rewardsteer.batch.work import Fields, work_here
 from rewardsteer.config.run_config import RunConfig
 from rewardsteer.config.steer_spec import STEER_SETTINGS
@@ -53,9 +53,10 @@ def score_file(
     _check(config, rows)
     stored = stored_settings(config, {"column": column, "response_column": responses})
     out = Output(Path(output), rows.fingerprints)
-    with out.claim(Manifest(SCORES, stored, [*UNSCORED], ["system", *RULE_COLUMNS], {})):
+    today = Manifest(SCORES, stored, [*UNSCORED], ["system", *RULE_COLUMNS], todays_defaults(config))
+    with out.claim(today):
         if out.unanswered:
-            scorer = _scorer(config, out.manifest, rows, responses)
+            scorer = _scorer(resumed(config, out.manifest, today), out.manifest, rows, responses)
             write_rows(out, work_here(scorer, rows.pending(out.is_answered)), UNSCORED)
         out.sort()
         rows.warn_if_changed()

@@ -68,7 +68,9 @@ def _parts(value: object, seen: set[int]) -> Iterator[object]:
         yield value
     elif id(value) not in seen:
         seen.add(id(value))
-        for part in _inside(value):
+        parts = _inside(value)
+        yield len(parts)
+        for part in parts:
             yield from _parts(part, seen)
 
 

@@ -19,7 +19,7 @@ from rewardsteer.evaluation.experiments import EvalRun, read_runs
 from rewardsteer.evaluation.grader import Grader
 from rewardsteer.evaluation.measures import Column, Measures
 from rewardsteer.evaluation.metrics import Metric
-from rewardsteer.evaluation.report import SECONDS, Entry, Report
+from rewardsteer.evaluation.report import SECONDS, Report, ReportEntry
 from rewardsteer.evaluation.runner import EvalRunner, seconds_spent
 
 RESULTS = "results"
@@ -110,11 +110,11 @@ def _of_run(columns: Mapping[str, Column], at: int) -> dict[str, Metric]:
     return {title: metric for title, column in columns.items() if (metric := column[at])}
 
 
-def _entry(answers: Answers, scores: Mapping[str, Metric]) -> Entry:
+def _entry(answers: Answers, scores: Mapping[str, Metric]) -> ReportEntry:
     spent = seconds_spent(answers.folder)
     seconds = Metric([spent and spent / len(answers.turns[0])], "whole")
     metrics = {**scores, "characters": general.length(answers), SECONDS: seconds, **general.mishaps(answers)}
-    return Entry(answers.name, metrics, answers.settings, answers.folder.name)
+    return ReportEntry(answers.name, metrics, answers.settings, answers.folder.name)
 
 
 def _annotated(task: str, path: Path) -> Report:
@@ -126,7 +126,7 @@ def _annotated(task: str, path: Path) -> Report:
     entries = []
     for name, rows in by_model.items():
         length = Metric([len(str(row["output_2"] or "")) for row in rows], digits=0, compared=False)
-        entries.append(Entry(name, alpaca.win_rates(rows, notes) | {"characters": length}, {}))
+        entries.append(ReportEntry(name, alpaca.win_rates(rows, notes) | {"characters": length}, {}))
     return Report(task, max(map(len, by_model.values())), None, entries, list(notes))
 
 

@@ -15,7 +15,7 @@ SECONDS = "seconds"
 
 
 @dataclass(frozen=True)
-class Entry:
+class ReportEntry:
     """One run in a report: its metrics, its settings and the name of its folder."""
 
     name: str
@@ -36,7 +36,7 @@ class Report:
     benchmark: str
     items: int
     grader: str | None
-    entries: Sequence[Entry]
+    entries: Sequence[ReportEntry]
     notes: Sequence[str]
 
     @cached_property
