@@ -1,15 +1,18 @@
 """The trace page and the playground, in a real browser."""
 
+import itertools
 import os
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from rewardsteer import Darwin, DeAL, Steerer
+from rewardsteer import Darwin, DeAL, Keywords, Steerer
+from rewardsteer.config.requirement_kinds import REQUIREMENT_KINDS
 from rewardsteer.core.conversation import Conversation
 from rewardsteer.view import trace_page
-from support import scripted
+from support import STORED, scripted
+from support.scripted import END
 from support.serving import serve
 
 MARKUP = "</script><img src=x onerror=\"document.title='hit'\"><!--"
@@ -80,31 +83,103 @@ def test_the_command_writes_a_trace(cli, small, page, tmp_path):
     assert "name an .html file" in cli("generate", "Hi", "--trace", tmp_path / "missing" / "t.html")[2]
 
 
-def test_the_playground(page, policy_folder, reward_folder, steerer, reward):
-    with serve("--model", policy_folder, "--reward", reward_folder, "--open", "all", key="sesame") as server:
-        page.goto(server.url)
-        page.fill("#key", "sesame")
-        page.click("text=Connect")
-        for field, value in {"#prompt": MARKUP, "#max-tokens": "50", "#seed": "3", "#weights input": "-2"}.items():
-            page.fill(field, value)
-        page.select_option("#method", "replacement")
-        page.click("#go")
-        for side, method in (("unguided", "sample"), ("steered", "replacement")):
-            expect(page.locator(f"#{side}-summary")).to_contain_text("seed 3", timeout=60_000)
-            expected = steerer.generate(MARKUP, method=method, reward=-2 * reward, max_tokens=50, seed=3)
-            assert page.locator(f"#{side}").text_content() == expected.text
-        assert page.locator(".cell").count() == 10
+PLAYGROUND = """
+max_tokens = 50
+seed = 3
+rewards.helpful.model = '{reward}'
+steer.weights.helpful = 2
+[open]
+weights.helpful = [0.5, 2]
+methods = {{sample = {{}}, replacement = {{period = [10, 40]}}, deal = {{}}}}
+requirements = true
+principles = true
+trace = true
+"""
 
-        page.fill("#keywords", "<img src=x>")
-        page.select_option("#method", "sample")
-        page.click("#go")
-        expect(page.locator("#steered")).to_contain_text("<img src=x>", timeout=60_000)
-        page.fill("#prompt", " ")
-        page.click("#go")
-        expect(page.locator("#error")).to_contain_text("prompt is empty")
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, policy_folder, reward_folder):
+    config = tmp_path_factory.mktemp("playground") / "config.toml"
+    config.write_text(PLAYGROUND.format(reward=reward_folder))
+    with serve("--model", policy_folder, "--config", config, key="sesame") as server:
+        yield server
+
+
+@pytest.fixture
+def playground(page, server):
+    page.goto(server.url)
+    page.fill("#key", "sesame")
+    expect(page.locator("#error")).to_be_empty()
+    page.click("text=Connect")
+    expect(page.locator("#go")).to_be_visible()
+    return page
+
+
+def generate(page, method, **fields):
+    page.select_option("#method", method)
+    for key, value in fields.items():
+        page.fill(f"#{key}, [data-key={key}]", value)
+    page.click("#go")
+    expect(page.locator("#go")).to_be_enabled(timeout=60_000)
+
+
+def test_the_playground_gives_what_python_gives_under_the_operators_defaults(playground, steerer, reward):
+    generate(playground, "replacement", prompt=MARKUP, helpful="1", period="25")
+    for side, method in (("unguided", "sample"), ("steered", "replacement:period=25")):
+        expected = steerer.generate(MARKUP, method=method, reward=reward, max_tokens=50, seed=3)
+        assert playground.locator(f"#{side}").text_content() == expected.text
+        expect(playground.locator(f"#{side}-summary")).to_contain_text(f"reward {expected.reward:.2f}"[:-1])
+    assert (playground.locator(".cell").count(), playground.locator(".cell.won").count()) == (10, 2)
+    expect(playground.locator("#search")).to_contain_text("period=25")
+    expect(playground.locator("#steered-remarks")).to_contain_text("cut at the token limit")
+    expect(playground.locator("[data-key=keep]")).to_be_disabled()
+
+
+def test_the_playground_has_every_requirement_and_says_what_went_wrong(playground):
+    keys = playground.locator("#rules [data-key]").evaluate_all("inputs => inputs.map(input => input.id)")
+    assert keys == [*REQUIREMENT_KINDS, "require", "principles"]
+    generate(playground, "sample", keywords="<img src=x>")
+    expect(playground.locator("#steered")).to_contain_text("<img src=x>")
+    generate(playground, "sample", keywords="", require="helpful > 999")
+    expect(playground.locator("#steered-remarks")).to_contain_text("No answer met this requirement: helpful > 999")
+    expect(playground.locator("#steered-summary")).not_to_contain_text("reward")
+    generate(playground, "sample", prompt=" ")
+    expect(playground.locator("#error")).to_contain_text("prompt is empty")
+    playground.route("**/v1/**", lambda route: route.abort())
+    generate(playground, "sample", prompt="Hi")
+    expect(playground.locator("#error")).to_contain_text("cannot be reached")
+
+
+def test_stop_keeps_the_text_and_the_search_so_far(playground, server):
+    playground.select_option("#method", "deal")
+    playground.fill("#max-tokens", "900")
+    playground.click("#go")
+    expect(playground.locator("#search mark").first).to_be_visible(timeout=60_000)
+    expect(playground.locator("#steered")).not_to_be_empty(timeout=60_000)
+    playground.click("#stop")
+    expect(playground.locator("#steered-summary")).to_have_text("stopped")
+    assert playground.locator("#steered").text_content() and not playground.locator("#error").text_content()
+    server.wait_until_idle()
+
+
+def test_the_default_method_shows_its_samples_on_a_narrow_screen(page, tmp_path):
+    answers = itertools.cycle(["It is " + "very" * 40 + " far."] * 3 + ["An ox is here."])
+    steerer = scripted.steerer(lambda _, answer, __: END if answer else next(answers) + END)
+    result = steerer.generate("Go", require=Keywords(["ox"]))
+    page.set_viewport_size({"width": 390, "height": 800})
+    show(page, tmp_path, "Go", result)
+    expect(page.locator("table")).to_contain_text("keywords: ox")
+    expect(page.locator(".winner")).to_contain_text("An ox is here.")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_rejected_beams_are_struck_out_and_then_gone(page, tmp_path, steerer, reward):
     method = "best-of-n:n=4,reject=0.5,after=2"
     show(page, tmp_path, "Hi", steerer.generate("Hi", method=method, reward=reward, min_tokens=9, max_tokens=9))
     assert (page.locator(".cell").count(), page.locator(".cell.lost").count()) == (4 + 2 + 1, 2 + 1)
+    expect(page.locator("main")).not_to_contain_text("Other events")
+
+
+def test_a_released_trace_page_still_opens(page):
+    page.goto((STORED / "trace-1.html").as_uri())
+    assert page.locator(".cell").count() == 9

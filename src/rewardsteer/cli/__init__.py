@@ -6,12 +6,12 @@ import sys
 from collections.abc import Sequence
 
 from rewardsteer import __version__
-from rewardsteer.cli import batch, bench, evaluate, generate, score, serve, train_reward
+from rewardsteer.cli import batch, bench, doctor, evaluate, generate, score, serve, train_reward
 from rewardsteer.cli.console import Parser, Status
 from rewardsteer.config.models import progress
 from rewardsteer.errors import InputError, SteerError
 
-COMMANDS = (generate, batch, serve, score, evaluate, train_reward, bench)
+COMMANDS = (generate, batch, serve, score, evaluate, train_reward, bench, doctor)
 
 
 def build_parser() -> Parser:

@@ -76,6 +76,8 @@ def describe(event: Event) -> str | None:
             return "\n".join(f"sample {_verdict(sample['problem'])}: {_start(sample['text'])}" for sample in samples)
         case {"event": "detour", "dropped": dropped}:
             return f"took back {_start(dropped)!r}, which broke a ban"
+        case {"event": "vote", "tally": tally}:
+            return "votes: " + (", ".join(f"{each['votes']} for {_start(each['answer'])}" for each in tally) or "none")
         case {"event": "repair", "how": how}:
             return f"{how} to meet the requirements"
     return None

@@ -9,8 +9,8 @@ from rewardsteer.core.settings import read_settings
 from rewardsteer.request.options import OPTION_SETTINGS
 from rewardsteer.rewards.base import Reward
 
-# A row's seed follows from its number, and data sets use that name for other things.
-ROW_SETTINGS = {name: setting for name, setting in (STEER_SETTINGS | OPTION_SETTINGS).items() if name != "seed"}
+JOB_WIDE = ("seed", "logprobs")  # Data sets have columns of these names that mean other things.
+ROW_SETTINGS = {name: setting for name, setting in (STEER_SETTINGS | OPTION_SETTINGS).items() if name not in JOB_WIDE}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ It names rewards and never loads them, and it reads no file. Whoever runs it sup
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from rewardsteer.config.requirement_kinds import REQUIREMENT_KINDS, Form, RequirementKind, keys_in_form, split_words
@@ -29,7 +29,6 @@ STEER_SETTINGS = {
     **{key: kind.setting for key, kind in REQUIREMENT_KINDS.items()},
     "require": Setting(object, Help("'ID:LABEL<0.2'", "require a threshold on a reward"), many=True),
 }
-KEYS = tuple(STEER_SETTINGS)
 
 _THRESHOLD = re.compile(r"([^<>]+)([<>]=?)\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)")
 
@@ -90,7 +89,7 @@ class SteerSpec:
         """Whether an answer gets a reward."""
         return any(self.weights.values()) or bool(self.principles) or any(rule.soft for rule in self.rules)
 
-    def added_to(self, base: Self, replacing: object = False) -> "SteerSpec":
+    def added_to(self, base: Self, replacing: bool = False) -> "SteerSpec":
         """Both together. Our method and weights win, and with `replacing` so do the requirements that do not add."""
         own = {rule.key for rule in self.rules} if replacing else set()
         replaced = {key for key, kind in REQUIREMENT_KINDS.items() if key in own and not kind.adds}
@@ -118,22 +117,6 @@ class SteerSpec:
         thresholds = [Comparison(rewards[name], sign, limit) for name, sign, limit in self.comparisons]
         reward = sum(terms, WeightedSum({})) if terms else None
         return {"method": self.method, "reward": reward, "require": [*self.requirements, *thresholds]}
-
-
-@dataclass(frozen=True)
-class Defaults:
-    """What a command applies to every request, until all have moved to config/defaults.py."""
-
-    steer: SteerSpec
-    rewards: Mapping[str, Reward]
-    sampling: Mapping[str, Any]
-    judge: object = None
-
-    def with_seed(self, seed: int) -> Self:
-        return replace(self, sampling={**self.sampling, "seed": seed})
-
-    def options(self, steer: SteerSpec | None = None) -> dict[str, Any]:
-        return {**self.sampling, **(steer or self.steer).options(self.rewards, self.judge)}
 
 
 def read_steer(data: object) -> dict[str, Any]:

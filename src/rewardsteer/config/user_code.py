@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,27 @@ from rewardsteer.methods.registry import METHODS, as_method, build_method, parse
 
 
 def parse_method(given: object) -> Method:
-    """Whatever `generate` takes as a method, or module:Name[:KEY=VALUE,...]."""
-    module, _, rest = given.partition(":") if isinstance(given, str) else ("", "", "")
+    """Whatever `generate` takes as a method, or module:Name[:KEY=VALUE,...]. Vote's `answer` may be module:name."""
+    if isinstance(given, Mapping):
+        return as_method(_with_own_answer(given))
+    if not isinstance(given, str):
+        return as_method(given)
+    module, _, rest = given.partition(":")
     name, _, settings = rest.partition(":")
     if module in METHODS or not name.isidentifier() or not is_module(module):
-        return as_method(given)
+        return parse_method({"name": module, **parse_settings(rest)}) if module in METHODS else as_method(given)
     found = load_name(module, name)
     if isinstance(found, type) and issubclass(found, Method):
         return build_method(found, parse_settings(settings))
     if not isinstance(found, Method) or settings:
         raise InputError(f"{module}:{name} must be a subclass of rewardsteer.Method.")
     return found
+
+
+def _with_own_answer(method: Mapping[str, Any]) -> Mapping[str, Any]:
+    answer = method.get("answer")
+    module, colon, name = answer.partition(":") if isinstance(answer, str) else ("", "", "")
+    return {**method, "answer": load_name(module, name)} if colon and is_module(module) else method
 
 
 def is_module(name: str) -> bool:

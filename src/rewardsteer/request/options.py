@@ -23,6 +23,7 @@ OPTION_SETTINGS = {
     "system": Setting(str, Help("TEXT", "a system message")),
     **SAMPLING_SETTINGS,
     "seed": Setting(int, Help("N", "default: random, and reported")),
+    "logprobs": Setting(bool, Help("", "report the log-probability of each token of the answer"), default=False),
 }
 OPTION_NAMES = ("method", "reward", "require", "columns", *OPTION_SETTINGS)
 
@@ -48,6 +49,7 @@ class Options(TypedDict, total=False):
     thinking_budget: int | None
     chat_template_kwargs: dict[str, Any] | None
     seed: int | None
+    logprobs: bool | None
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class CheckedOptions:
     system: str | None
     seed: int | None
     columns: Mapping[str, Any]
+    logprobs: bool
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> Self:
@@ -75,8 +78,10 @@ class CheckedOptions:
         check_integer("seed", given.get("seed", 0), 0, MAX_SEED)
         if not isinstance(columns := given.get("columns", {}), Mapping):
             raise InputError('columns must map names to values, as in {"answer": 42}.')
+        if not isinstance(logprobs := given.get("logprobs", False), bool):
+            raise InputError(f"logprobs must be True or False, not {logprobs!r:.60}.")
         sampling = _sampling(given, method)
-        return cls(method, reward, requirements, sampling, given.get("system"), given.get("seed"), columns)
+        return cls(method, reward, requirements, sampling, given.get("system"), given.get("seed"), columns, logprobs)
 
 
 def choose_method(given: MethodLike | None, has_reward: bool, has_requirements: bool) -> Method:

@@ -7,11 +7,9 @@ from typing import Any, Self
 from rewardsteer.core.conversation import Conversation, Prompt
 from rewardsteer.core.sampling_params import SamplingParams
 from rewardsteer.methods.base import Method
-from rewardsteer.request.options import CheckedOptions, Options, nth_seed, random_seed
+from rewardsteer.request.options import CheckedOptions, random_seed
 from rewardsteer.rewards.base import WeightedSum
 from rewardsteer.rewards.requirements.requirement_set import Requirements
-
-__all__ = ["Options", "Request", "nth_seed", "random_seed"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +23,7 @@ class Request:
     sampling: SamplingParams
     seed: int
     columns: Mapping[str, Any] = field(default_factory=dict)
+    logprobs: bool = False
 
     @classmethod
     def parse(cls, prompt: Prompt, options: Mapping[str, Any]) -> Self:
@@ -35,4 +34,13 @@ class Request:
         if conversation.prefill:  # It may break them already.
             requirements = Requirements(requirements.items, conversation.prefill)
         seed = random_seed() if checked.seed is None else checked.seed
-        return cls(conversation, checked.method, checked.reward, requirements, checked.sampling, seed, checked.columns)
+        return cls(
+            conversation=conversation,
+            method=checked.method,
+            reward=checked.reward,
+            requirements=requirements,
+            sampling=checked.sampling,
+            seed=seed,
+            columns=checked.columns,
+            logprobs=checked.logprobs,
+        )

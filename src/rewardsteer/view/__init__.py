@@ -10,10 +10,12 @@ from rewardsteer.core.conversation import Conversation
 from rewardsteer.core.result import Result
 
 FORMAT = 1
+SHARED_SCRIPTS = ("elements.js", "beams.js", "search.js")
 ALLOWED = "style-src 'unsafe-inline'; connect-src 'self'; img-src data:"
 
 
 def trace_page(conversation: Conversation, result: Result) -> str:
+    """A page that shows a result and the search that found it."""
     data = {
         "format": FORMAT,
         "messages": [message._asdict() for message in conversation.messages],
@@ -27,11 +29,12 @@ def trace_page(conversation: Conversation, result: Result) -> str:
 
 @cache
 def playground_page() -> str:
-    return _page("rewardsteer playground", _read("playground.html"), "playground.js")
+    """The server's page for trying requests."""
+    return _page("rewardsteer playground", _read("playground.html"), "form.js", "playground.js")
 
 
-def _page(title: str, body: str, script_name: str) -> str:
-    script = _read("search.js") + _read(script_name)
+def _page(title: str, body: str, *scripts: str) -> str:
+    script = "\n".join(map(_read, (*SHARED_SCRIPTS, *scripts)))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; script-src 'sha256-{digest}'; {ALLOWED}"
     return (

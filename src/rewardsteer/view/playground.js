@@ -1,97 +1,126 @@
+// Talks to the server, and shows the unguided and the steered answer as they grow.
 
-const byId = (id) => document.getElementById(id);
+const SIDES = ["unguided", "steered"];
+const REDRAW_MILLISECONDS = 200;
+const UNREACHABLE = "The server cannot be reached. Check that it is running, and try again.";
+
 let server = null;
 let running = null;
 
-async function call(path, options = {}) {
-  const key = byId("key").value;
-  const headers = { "Content-Type": "application/json", ...(key ? { Authorization: `Bearer ${key}` } : {}) };
-  const response = await fetch(path, { ...options, headers });
-  if (response.status === 401) byId("key-form").hidden = false;
-  if (!response.ok) throw new Error((await response.json()).error.message);
-  return response;
+// The browser reports a lost connection as a TypeError.
+function plainly(error) {
+  throw error instanceof TypeError ? new Error(UNREACHABLE) : error;
 }
 
-const opensMethod = (name) => server.open.methods === true || name in (server.open.methods || {});
+function call(path, options = {}) {
+  const key = byId("key").value;
+  const headers = { "Content-Type": "application/json", ...(key ? { Authorization: `Bearer ${key}` } : {}) };
+  return fetch(path, { ...options, headers }).catch(plainly);
+}
 
-function slider([name, weight]) {
-  const reach = Math.max(5, 2 * Math.abs(weight));
-  const range = server.open.weights === true ? [-reach, reach] : (server.open.weights || {})[name];
-  const [min, max] = range || [weight - 1, weight + 1];
-  const input = html("input", { type: "range", min, max, step: (max - min) / 100 || 1, value: weight, "data-name": name });
-  const shown = html("span", {}, `${name}: ${weight}`);
-  input.disabled = !range;
-  input.addEventListener("input", () => {
-    input.dataset.moved = "yes";
-    shown.textContent = `${name}: ${input.value}`;
-  });
-  return html("label", {}, shown, input);
+async function checked(response) {
+  if (response.status === 401) byId("key-form").hidden = false;
+  if (response.ok) return response;
+  const body = await response.json().catch(() => null); // A proxy's error may be a page.
+  throw new Error(body?.error?.message ?? UNREACHABLE);
 }
 
 async function connect() {
-  server = await (await call("v1/steer")).json();
+  const response = await call("v1/steer");
+  byId("key-form").hidden = response.status !== 401;
+  if (response.status === 401 && !byId("key").value) return;
+  server = await (await checked(response)).json();
   byId("model").textContent = server.model;
-  byId("method").replaceChildren(
-    html("option", { value: "" }, server.method ? `default (${server.method.name})` : "default"),
-    ...Object.keys(server.methods).filter(opensMethod).map((name) => html("option", {}, name)));
-  byId("weights").replaceChildren(...Object.entries(server.weights).map(slider));
-  byId("keywords").disabled = byId("max-words").disabled = !server.open.requirements;
-  byId("max-tokens").value = Math.min(160, server.limits.max_tokens);
-  const closed = ["methods", "weights", "requirements", "trace"].filter((name) => !server.open[name]);
-  byId("closed").textContent = `The operator has not opened: ${closed.join(", ")}. To try them, start the server with --open all.`;
-  byId("closed").hidden = !closed.length;
-  [byId("key-form").hidden, byId("form").hidden] = [true, false];
+  buildForm(server);
+  byId("form").hidden = byId("answers").hidden = false;
 }
 
 async function* chunksOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unread = "";
-  for (let part = await reader.read(); !part.done; part = await reader.read()) {
+  for (let part; !(part = await reader.read().catch(plainly)).done;) {
     const events = (unread + part.value).split("\n\n");
     unread = events.pop();
     for (const event of events) if (event.startsWith("data: {")) yield JSON.parse(event.slice(6));
   }
 }
 
+// A function that takes each event, and redraws the search a few times a second until `signal` ends it.
+function growingView(signal) {
+  const trace = [];
+  let timer = null;
+  const draw = () => {
+    timer = null;
+    byId("search").replaceChildren(...searchView(trace));
+  };
+  signal.addEventListener("abort", () => clearTimeout(timer));
+  return (event) => {
+    trace.push(event);
+    timer ??= setTimeout(draw, REDRAW_MILLISECONDS);
+  };
+}
+
+function showResult(side, result) {
+  byId(`${side}-summary`).textContent = summary(result);
+  byId(`${side}-remarks`).replaceChildren(...remarks(result));
+  if (side !== "steered") return;
+  const search = result.trace ? searchView(result.trace, result.candidates[0]?.text) : [];
+  byId("search").replaceChildren(...methodView(result.method), ...search);
+}
+
 async function answer(side, steer, seed, signal) {
   const messages = [{ role: "user", content: byId("prompt").value }];
   const body = JSON.stringify({ messages, steer, seed, stream: true, max_tokens: Number(byId("max-tokens").value) });
+  const drawing = new AbortController();
+  const addEvent = growingView(drawing.signal);
   byId(`${side}-summary`).textContent = "searching…";
-  for await (const chunk of chunksOf(await call("v1/chat/completions", { method: "POST", body, signal }))) {
-    if (chunk.error) throw new Error(chunk.error.message);
-    byId(side).append(chunk.choices[0].delta.content || "");
-    if (chunk.steer) byId(`${side}-summary`).textContent = summary(chunk.steer);
-    if (chunk.steer?.trace) byId("search").replaceChildren(...searchView(chunk.steer.trace));
+  try {
+    for await (const chunk of chunksOf(await checked(await call("v1/chat/completions", { method: "POST", body, signal })))) {
+      if (chunk.error) throw new Error(chunk.error.message);
+      const [{ delta, finish_reason }] = chunk.choices;
+      byId(side).append(delta.content || "");
+      if (chunk.steer_event) addEvent(chunk.steer_event);
+      if (!chunk.steer) continue;
+      drawing.abort();
+      showResult(side, { ...chunk.steer, finish_reason });
+    }
+  } catch (error) {
+    byId(`${side}-summary`).textContent = "stopped";
+    throw error;
+  } finally {
+    drawing.abort();
   }
 }
 
 async function generate() {
-  running?.abort();
-  const { signal } = (running = new AbortController());
-  for (const id of ["unguided", "steered", "unguided-summary", "search"]) byId(id).replaceChildren();
-  const moved = [...document.querySelectorAll("#weights [data-moved]")];
-  const weights = Object.fromEntries(moved.map((input) => [input.dataset.name, Number(input.value)]));
+  for (const id of ["search", ...SIDES, ...SIDES.map((side) => `${side}-remarks`)]) byId(id).replaceChildren();
   const seed = byId("seed").value === "" ? Math.floor(Math.random() * 1e6) : Number(byId("seed").value);
-  const steer = {
-    weights,
-    method: byId("method").value || null,
-    keywords: byId("keywords").value.trim() || null,
-    max_words: Number(byId("max-words").value) || null,
-    trace: server.open.trace,
-  };
-  const sides = [answer("steered", steer, seed, signal)];
-  if (opensMethod("sample")) sides.push(answer("unguided", { weights, method: "sample" }, seed, signal));
-  else byId("unguided-summary").textContent = "not opened by the operator";
-  await Promise.all(sides);
+  const steer = readSteer(server);
+  running = new AbortController();
+  showRunning(true);
+  const sides = [answer("steered", steer, seed, running.signal)];
+  if (opensMethod(server, "sample")) {
+    sides.push(answer("unguided", { weights: steer.weights, method: "sample" }, seed, running.signal));
+  } else {
+    byId("unguided-summary").textContent = "not opened by the operator";
+  }
+  try {
+    await Promise.all(sides);
+  } finally {
+    running.abort();
+    showRunning(false);
+  }
+}
+
+function showRunning(isRunning) {
+  byId("go").disabled = isRunning;
+  byId("stop").disabled = !isRunning;
 }
 
 function attempt(action) {
   byId("error").textContent = "";
   action().catch((error) => {
-    if (error.name === "AbortError") return;
-    running?.abort();
-    byId("error").textContent = error.message;
-    for (const side of ["unguided", "steered"]) byId(`${side}-summary`).replaceChildren();
+    if (error.name !== "AbortError") byId("error").textContent = error.message;
   });
 }
 
@@ -101,4 +130,5 @@ for (const [id, action] of [["key-form", connect], ["form", generate]]) {
     attempt(action);
   });
 }
+byId("stop").addEventListener("click", () => running.abort());
 attempt(connect);

@@ -1,127 +1,170 @@
-"use strict";
-// Draws a trace. Every string enters the page as a text node.
+// Explains a result and the search behind it, with a view for each kind of event.
 
-function fill(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children.flat().filter((child) => child !== null));
-  return element;
-}
-const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
-const svg = (tag, attributes = {}, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-const figure = (value) => (value === null ? "thinking" : Math.abs(value) < 1 ? value.toFixed(3) : value.toFixed(2));
-const textBox = (...children) => html("div", { class: "text", dir: "auto" }, ...children);
-const note = (text) => html("p", { class: "faint" }, text);
-
-function table(headings, rows) {
-  const row = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
-  return html("table", {}, row("th", headings), rows.map((cells) => row("td", cells)));
-}
+const RULES = {
+  "sample": "One answer is drawn, with no search.",
+  "adaptive": "Answers are drawn and checked, and more are drawn only while none is good. The best one wins.",
+  "best-of-n": "Several answers are drawn side by side, and the one with the highest reward wins.",
+  "replacement": "Several answers grow side by side. At each period, copies of the best replace the others.",
+  "darwin": "The request is reworded, and each wording steers a beam. At each period, copies of the best beams " +
+    "replace the others. Rewards always judge against the original request, and the best finished answer wins.",
+  "deal": "At each token, the likeliest choices are continued a little and scored, and the best choice is taken.",
+  "args": "At each token, the likeliest choices are scored as they stand, and the best choice is taken.",
+  "vote": "Several answers are drawn, and the conclusion that most of them reach wins.",
+};
+const CONTEXT_CHARACTERS = 40;
 
 function summary(result) {
   const parts = Object.entries(result.rewards).map(([name, score]) => `${name} ${figure(score)}`);
+  const hasReward = result.satisfied && result.reward !== null;
   return [
     result.method.name,
-    result.reward === null ? null : `reward ${figure(result.reward)}${parts.length > 1 ? ` (${parts.join(", ")})` : ""}`,
-    result.satisfied ? null : `unmet: ${result.unmet.join("; ")}`,
+    hasReward && `reward ${figure(result.reward)}${parts.length > 1 ? ` (${parts.join(", ")})` : ""}`,
+    !result.satisfied && "withheld",
     `${result.stats.seconds.toFixed(1)} s`,
     `seed ${result.seed}`,
   ].filter(Boolean).join(" · ");
 }
 
-// Replays the scores and replacements of one cycle into the state of each beam at each period.
-function periodsOf(events) {
-  const periods = [];
-  for (const event of events) {
-    const last = periods.at(-1);
-    if (event.event === "scores") {
-      periods.push(event.beams.map((beam, lane) => {
-        const before = last && last[last[lane].source ?? lane];
-        return { ...beam, text: (before ? before.text : "") + beam.added, gone: before?.rejected || before?.gone };
-      }));
-    } else if (event.event === "rejection") {
-      for (const beam of event.beams) last[beam].rejected = true;
-    } else if (event.event === "replacement") {
-      last[event.beam].source = event.source;
-    }
-  }
-  return periods;
-}
-
-function lanes(periods) {
-  const [left, top, laneHeight, gap] = [62, 22, 34, 34];
-  const step = Math.max(104, Math.min(200, 980 / periods.length));
-  const rewards = periods.flat().map((beam) => beam.reward).filter((reward) => reward !== null);
-  const [low, high] = [rewards.reduce((a, b) => Math.min(a, b), Infinity), rewards.reduce((a, b) => Math.max(a, b), -Infinity)];
-  const middle = (lane) => top + lane * laneHeight + 13;
-  const detail = html("div", { "aria-live": "polite" }, note("Darker is better. An orange line copies a beam over a struck-out one. Pick a cell to read it."));
-  const drawing = svg("svg", { width: left + step * periods.length, height: top + laneHeight * periods[0].length });
-  periods[0].forEach((_, lane) => drawing.append(svg("text", { x: 0, y: middle(lane) + 4 }, `beam ${lane + 1}`)));
-
-  periods.forEach((beams, period) => {
-    const [x, width] = [left + period * step, step - gap];
-    drawing.append(svg("text", { x, y: 12 }, `${Math.max(...beams.map((beam) => beam.tokens))} tokens`));
-    beams.forEach((beam, lane) => {
-      if (beam.gone) return;
-      const lost = beam.source !== undefined;
-      const shade = beam.reward === null ? 0.05 : 0.08 + 0.5 * (high > low ? (beam.reward - low) / (high - low) : 0.5);
-      const title = `Beam ${lane + 1} at ${beam.tokens} tokens${lost ? `, replaced by beam ${beam.source + 1}` : beam.rejected ? ", rejected" : ""}`;
-      const cell = svg("g", { class: lost || beam.rejected ? "cell lost" : "cell", tabindex: 0 },
-        svg("title", {}, title),
-        svg("rect", { x, y: middle(lane) - 13, width, height: 26, rx: 5, "fill-opacity": shade }),
-        svg("text", { x: x + width / 2, y: middle(lane) + 5 }, figure(beam.reward) + (beam.finished ? " ✓" : "")));
-      cell.addEventListener("focus", () => detail.replaceChildren(note(title), textBox(beam.text)));
-      drawing.append(cell);
-      if (lost) {
-        const [from, to, bend] = [middle(beam.source), middle(lane), x + width + gap / 2];
-        drawing.append(svg("path", { class: "replacement", d: `M${x + width} ${from}C${bend} ${from} ${bend} ${to} ${x + step - 1} ${to}m-6 -4l6 4l-6 4` }));
-      }
-    });
-  });
-  return [html("div", { class: "lanes" }, drawing), detail];
-}
-
-function cycleView(events) {
-  const all = (kind) => events.filter((event) => event.event === kind);
-  const [periods, mutations] = [periodsOf(events), all("mutation")];
-  const each = periods.length ? periods[0].length / mutations.length : 1;
-  const beamsOf = (index) => (each > 1 ? `${index * each + 1}-${(index + 1) * each}` : `${index + 1}`);
-  const instruction = (event) => (event.failure ? `${event.instruction}  (the mutation failed: ${event.failure})` : event.instruction);
+// What a reader must know about an answer besides its text.
+function remarks(result) {
+  const warning = (text) => html("p", { class: "bad" }, text);
+  const advice = "Loosen it, allow more tokens, or ask for it in the prompt.";
   return [
-    ...all("cycle").map((event) => html("h2", {}, `Cycle ${event.cycle + 1}`)),
-    ...(mutations.length ? [table(["Beam", "Mutated instruction"], mutations.map((event) => [beamsOf(event.index), instruction(event)]))] : []),
-    ...(periods.length ? [html("h2", {}, "Rewards of the beams over time"), ...lanes(periods)] : []),
-    ...all("unguided").map((event) => note(`DARWIN's own unguided answer scored ${figure(event.reward)}.`)),
-    ...all("archive").map((event) => table(["Reward", "Archive after this cycle"], event.archive.map((entry) => [figure(entry.reward), entry.instruction]))),
+    ...result.unmet.map((rule) => warning(`No answer met this requirement: ${rule}. ${advice}`)),
+    ...(result.satisfied && result.finish_reason === "length" ? [warning("The answer was cut at the token limit.")] : []),
+    ...result.notes.map(note),
+  ];
+}
+
+function methodView({ name, ...settings }) {
+  const used = Object.entries(settings).filter(([, value]) => value !== null).map(([key, value]) => `${key}=${value}`);
+  const rule = Object.hasOwn(RULES, name) ? RULES[name] : "";
+  return [heading(`How ${name} searched`), note(`${rule}${used.length ? ` Settings: ${used.join(", ")}.` : ""}`)];
+}
+
+// `text` without most of what it shares with `original` at both ends, so that long material is not shown again.
+function withoutShared(text, original) {
+  const letters = [...text];
+  const others = [...original];
+  const shared = (a, b) => {
+    const differs = a.findIndex((letter, index) => letter !== b[index]);
+    return differs < 0 ? a.length : differs;
+  };
+  const start = shared(letters, others);
+  const end = shared(letters.slice(start).reverse(), others.slice(start).reverse());
+  const elided = (part) => (part.length > 4 * CONTEXT_CHARACTERS
+    ? [...part.slice(0, CONTEXT_CHARACTERS), " […] ", ...part.slice(-CONTEXT_CHARACTERS)]
+    : part);
+  const stop = letters.length - end;
+  return [...elided(letters.slice(0, start)), ...letters.slice(start, stop), ...elided(letters.slice(stop))].join("");
+}
+
+function mutationsView(mutations, parent, beamCount, winningLane) {
+  const each = (beamCount || mutations.length) / mutations.length;
+  const rows = mutations.map(({ index, instruction, failure }) => {
+    const beams = each > 1 ? `${index * each + 1}-${(index + 1) * each}` : `${index + 1}`;
+    const wording = failure ? note(`Unchanged, as the mutation failed: ${failure}`) : prose(withoutShared(instruction, parent));
+    return [beams, wording];
+  });
+  const winner = mutations.findIndex(({ index }) => winningLane >= 0 && index === Math.floor(winningLane / each));
+  if (winner >= 0) rows[winner][0] += " (finished the answer)";
+  return table(["Beam", "Reworded request"], rows, winner);
+}
+
+function archiveView({ archive }, parent) {
+  const rows = archive.map((entry) => [figure(entry.reward), prose(withoutShared(entry.instruction, parent))]);
+  return html("details", {},
+    html("summary", {}, "The archive of wordings"),
+    note("The next cycle rewords one of these. They are requests, and not the result."),
+    table(["Reward", "Wording"], rows));
+}
+
+function cycleView(events, answer) {
+  const periods = periodsOf(events);
+  const winningLane = markWinner(periods, answer);
+  const [cycle] = eventsOf(events, "cycle");
+  const parent = cycle?.parent ?? "";
+  const mutations = eventsOf(events, "mutation");
+  const unguided = ({ text, reward }) => {
+    const outcome = text === answer && winningLane < 0 ? " No beam did better, so it is the answer." : "";
+    return note(`The answer to the original request, with no search, scored ${figure(reward)}.${outcome}`);
+  };
+  return [
+    ...(cycle ? [heading(`Cycle ${cycle.cycle + 1}`)] : []),
+    ...(mutations.length ? [mutationsView(mutations, parent, periods[0]?.length, winningLane)] : []),
+    ...(periods.length ? beamsView(periods) : []),
+    ...eventsOf(events, "unguided").map(unguided),
+    ...eventsOf(events, "archive").map((event) => archiveView(event, parent)),
   ];
 }
 
 function turnsView(turns) {
-  const side = (choice) => html("div", {},
-    html("mark", {}, choice.token || "(end)"), choice.rollout.slice(choice.token.length),
-    html("div", { class: "faint" }, `log-probability ${choice.log_probability.toFixed(2)}, reward ${figure(choice.reward)}`));
+  const side = (choice) => {
+    // A token that holds only part of a character has no text of its own, so the whole character is marked.
+    const token = choice.token || [...choice.rollout].slice(0, 1).join("");
+    const marked = html("mark", {}, choice.ends ? "(end)" : token || "(part of a character)");
+    const scores = `log-probability ${choice.log_probability.toFixed(2)}, reward ${figure(choice.reward)}`;
+    return html("div", {}, prose(marked, choice.rollout.slice(token.length)), html("div", { class: "faint" }, scores));
+  };
+  const rows = turns.map((turn) => [`${turn.position + 1}`, prose(turn.after), side(turn.taken), side(turn.greedy)]);
   return [
-    html("h2", {}, "Where the search left the greedy path"),
-    table(["Token", "After", "Taken, and where it led", "Greedy, and where it led"],
-      turns.map((turn) => [`${turn.position + 1}`, turn.after, side(turn.taken), side(turn.greedy)])),
+    heading("Where the search left the greedy path"),
+    table(["Token", "After", "Taken, and where it led", "Greedy, and where it led"], rows),
   ];
 }
 
-function searchView(trace) {
+function samplesView(events, answer) {
+  const samples = events.flatMap((event) => event.samples);
+  const winner = samples.findIndex((sample) => sample.text === answer);
+  const verdict = ({ problem }, index) => [index === winner && "chosen", problem].filter(Boolean).join(", though: ") || "good";
+  const rows = samples.map((sample, index) => [`${index + 1}`, prose(sample.text), verdict(sample, index)]);
+  return [heading("The answers that were drawn"), table(["Sample", "Text", "Verdict"], rows, winner)];
+}
+
+function detoursView(detours) {
+  const rows = detours.map(({ offset, dropped, taken }) => [`${offset + 1}`, prose(html("del", {}, dropped)), prose(taken)]);
+  return [heading("Where something banned was taken back"), table(["Character", "Taken back", "Drawn instead"], rows)];
+}
+
+function votesView(events) {
+  const { tally, unfinished } = events.at(-1);
+  const rows = tally.map(({ answer, votes }) => [`${votes}`, prose(answer)]);
+  return [
+    heading("The vote"),
+    rows.length ? table(["Votes", "Conclusion"], rows, 0) : note("No complete answer reached a conclusion."),
+    ...(unfinished ? [note(`${unfinished} more were stopped, since they could not change the outcome.`)] : []),
+  ];
+}
+
+function repairsView(repairs) {
+  return repairs.flatMap(({ how, kept, text }) => {
+    const letters = [...text]; // Python counts code points.
+    const subject = kept < letters.length ? "The marked part" : "The answer";
+    const shown = textBox(letters.slice(0, kept).join(""), html("mark", {}, letters.slice(kept).join("")));
+    return [heading(`${subject} was ${how} to meet the requirements`), shown];
+  });
+}
+
+// The events of a user's own method.
+function othersView(events) {
+  const details = (event) => Object.entries(event).filter(([key]) => key !== "event")
+    .map(([key, value]) => `${key}: ${typeof value === "string" ? value : JSON.stringify(value)}`).join("\n");
+  return [heading("Other events"), table(["Event", "Details"], events.map((event) => [event.event, prose(details(event))]))];
+}
+
+const CYCLE_EVENTS = ["cycle", "mutation", "scores", "replacement", "rejection", "unguided", "archive"];
+const VIEWS = { samples: samplesView, detour: detoursView, turn: turnsView, vote: votesView, repair: repairsView };
+
+// `answer` is the chosen text, once there is one.
+function searchView(trace, answer) {
   const cycles = [[]];
   for (const event of trace) event.event === "cycle" ? cycles.push([event]) : cycles.at(-1).push(event);
-  const turns = trace.filter((event) => event.event === "turn");
-  const known = ["cycle", "mutation", "scores", "replacement", "unguided", "archive", "turn", "repair"];
-  const others = trace.filter((event) => !known.includes(event.event));
+  const others = trace.filter(({ event }) => !CYCLE_EVENTS.includes(event) && !Object.hasOwn(VIEWS, event));
+  const viewOf = (events, view) => (events.length ? view(events, answer) : []);
   return [
-    ...cycles.flatMap(cycleView),
-    ...(turns.length ? turnsView(turns) : []),
-    ...trace.filter((event) => event.event === "repair").flatMap((event) => {
-      const letters = [...event.text]; // Python counts code points.
-      const [kept, added] = [letters.slice(0, event.kept).join(""), letters.slice(event.kept).join("")];
-      return [html("h2", {}, `The marked part was ${event.how} to meet the requirements`), textBox(kept, html("mark", {}, added))];
-    }),
-    ...(others.length ? [html("h2", {}, "Other events"), textBox(others.map((event) => JSON.stringify(event)).join("\n"))] : []),
+    ...cycles.flatMap((events) => cycleView(events, answer)),
+    ...Object.entries(VIEWS).flatMap(([kind, view]) => viewOf(eventsOf(trace, kind), view)),
+    ...viewOf(others, othersView),
     ...(trace.length ? [] : [note("The answer never left its first path, so there is no search to show.")]),
   ];
 }
