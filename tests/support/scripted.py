@@ -20,6 +20,7 @@ class Scripted:
     """`script(instruction, answer_so_far, decoding)` returns text; its first `max_new` bytes come next."""
 
     name, row_cost, reads_in_one_pass = "scripted", 0.05, False
+    path = ""
 
     def __init__(self, script, context=4096, template=None):
         self.chat = Chat(TOKENIZER, context, frozenset({tiny.END}), template)
@@ -48,6 +49,7 @@ class Babbler:
     """A greedy language model whose odds are a hash of the answer so far. They are coarse, so that many tie."""
 
     name, reads_in_one_pass = "babbler", False
+    path = ""
 
     def __init__(self, seed, ending, row_cost=0.05):
         self.chat = Chat(TOKENIZER, 4096, frozenset({tiny.END}))
