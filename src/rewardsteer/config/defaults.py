@@ -9,7 +9,7 @@ from rewardsteer.core.settings import read_settings
 from rewardsteer.request.options import OPTION_SETTINGS
 from rewardsteer.rewards.base import Reward
 
-JOB_WIDE = ("seed", "logprobs")  # Data sets have columns of these names that mean other things.
+JOB_WIDE = ("seed", "logprobs", "top_logprobs")  # Data sets have columns of these names that mean other things.
 ROW_SETTINGS = {name: setting for name, setting in (STEER_SETTINGS | OPTION_SETTINGS).items() if name not in JOB_WIDE}
 
 

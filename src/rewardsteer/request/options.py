@@ -17,6 +17,7 @@ from rewardsteer.rewards.requirements.requirement_set import Requirements
 from rewardsteer.rewards.requirements.threshold import RequirementLike, as_requirement
 
 MAX_SEED = 2**64 - 1
+MAX_TOP_LOGPROBS = 20
 
 SAMPLING_SETTINGS = settings_in(SamplingParams)
 OPTION_SETTINGS = {
@@ -24,6 +25,7 @@ OPTION_SETTINGS = {
     **SAMPLING_SETTINGS,
     "seed": Setting(int, Help("N", "default: random, and reported")),
     "logprobs": Setting(bool, Help("", "report the log-probability of each token of the answer"), default=False),
+    "top_logprobs": Setting(int, Help("N", "report the N likeliest tokens at each position too")),
 }
 OPTION_NAMES = ("method", "reward", "require", "columns", *OPTION_SETTINGS)
 
@@ -50,6 +52,7 @@ class Options(TypedDict, total=False):
     chat_template_kwargs: dict[str, Any] | None
     seed: int | None
     logprobs: bool | None
+    top_logprobs: int | None
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class CheckedOptions:
     seed: int | None
     columns: Mapping[str, Any]
     logprobs: bool
+    top_logprobs: int
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> Self:
@@ -78,10 +82,19 @@ class CheckedOptions:
         check_integer("seed", given.get("seed", 0), 0, MAX_SEED)
         if not isinstance(columns := given.get("columns", {}), Mapping):
             raise InputError('columns must map names to values, as in {"answer": 42}.')
-        if not isinstance(logprobs := given.get("logprobs", False), bool):
-            raise InputError(f"logprobs must be True or False, not {logprobs!r:.60}.")
-        sampling = _sampling(given, method)
-        return cls(method, reward, requirements, sampling, given.get("system"), given.get("seed"), columns, logprobs)
+        logprobs = OPTION_SETTINGS["logprobs"].read("logprobs", given.get("logprobs", False))
+        check_integer("top_logprobs", top_logprobs := given.get("top_logprobs", 0), 0, MAX_TOP_LOGPROBS)
+        return cls(
+            method=method,
+            reward=reward,
+            requirements=requirements,
+            sampling=_sampling(given, method),
+            system=given.get("system"),
+            seed=given.get("seed"),
+            columns=columns,
+            logprobs=logprobs or top_logprobs > 0,
+            top_logprobs=top_logprobs,
+        )
 
 
 def choose_method(given: MethodLike | None, has_reward: bool, has_requirements: bool) -> Method:

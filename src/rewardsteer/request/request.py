@@ -24,6 +24,7 @@ class Request:
     seed: int
     columns: Mapping[str, Any] = field(default_factory=dict)
     logprobs: bool = False
+    top_logprobs: int = 0
 
     @classmethod
     def parse(cls, prompt: Prompt, options: Mapping[str, Any]) -> Self:
@@ -43,4 +44,5 @@ class Request:
             seed=seed,
             columns=checked.columns,
             logprobs=checked.logprobs,
+            top_logprobs=checked.top_logprobs,
         )
