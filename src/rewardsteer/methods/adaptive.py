@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from rewardsteer.backends.base import takes_tokens
+from rewardsteer.backends.base import has_template, takes_tokens
 from rewardsteer.core import event_loop
 from rewardsteer.errors import check_integer
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import MAX_BEAMS
+from rewardsteer.rewards.requirements.limits import MaxWords
 from rewardsteer.search.detours import Detours, write_answer
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
@@ -15,6 +16,9 @@ from rewardsteer.search.shortlist import Shortlist
 
 CHUNK = 16  # tokens between looks at a round's finished answers
 ENOUGH = 6  # good answers to choose from
+WARMING = 0.25  # added to the temperature for each round that has failed, since more of the same would fail too
+HOTTEST = 1.0
+TOKENS_A_WORD = 4  # Models overshoot a number of words, so this is generous.
 USUAL_ANSWER = "This is about as long as one sentence in a usual answer of a chat model. " * 6
 
 
@@ -45,12 +49,11 @@ class Adaptive(Method):
         start = await search.render()
         if _one_may_do(search):
             first = await write_answer(search, start, commit=True, until=shortlist.loops)
-            await shortlist.add([first])
-            if shortlist.settles_for(first) or _only_repair_can_help(search, first):
+            if await shortlist.settles_for(first) or _only_repair_can_help(search, first):
                 return first
             start = await _rewound(search, first)
         for width in self._widths(shortlist.drawn):
-            await _draw_round(search, await _starts(search, start, shortlist.drawn, width), shortlist)
+            await _draw_round(search, await _starts(search, start, shortlist, width), shortlist)
             if shortlist.is_settled:
                 break
         return await shortlist.choose()
@@ -84,13 +87,18 @@ async def _rewound(search: Search, answer: Draft) -> Draft:
     return start
 
 
-async def _starts(search: Search, start: Draft, first_branch: int, count: int) -> list[Draft]:
-    """Rows take turns at the two wordings of the requirements. Only the very first may be greedy."""
-    wordings = [await search.render(), await search.render(rephrased=True)]
+async def _starts(search: Search, start: Draft, shortlist: Shortlist, count: int) -> list[Draft]:
+    """Rows take turns at two wordings of the requirements. Only the very first may be greedy."""
+    conversation = search.conversation
+    if shortlist.tends_to_run_out and has_template(search.policy) and not conversation.raw:
+        brevity = MaxWords(max(1, search.sampling.max_tokens // TOKENS_A_WORD)).instruction(conversation)
+        conversation = conversation.with_instruction(f"{conversation.instruction}\n\n{brevity}")
+    wordings = [await search.render(), await search.render(conversation, rephrased=True)]
     if start.tokens:
         wordings = [wording.with_text_of(start) for wording in wordings]
     temperature = search.sampling.exploring_temperature
-    branches = range(first_branch, first_branch + count)
+    temperature = max(temperature, min(HOTTEST, temperature + WARMING * shortlist.failed_rounds))
+    branches = range(shortlist.drawn, shortlist.drawn + count)
     return [wordings[branch % 2].fork(branch, temperature if branch else None) for branch in branches]
 
 

@@ -10,6 +10,7 @@ from rewardsteer.search.fluency import most_fluent
 from rewardsteer.search.repair import needs_ending, shortened
 from rewardsteer.search.search import Search
 
+CUT_OFF_SHARE = 0.25
 PATIENCE = 2  # rounds, after which an answer that only meets the requirements will do
 
 
@@ -34,6 +35,7 @@ class Shortlist:
         self._search = search
         self._entries: list[Entry] = []
         self._rounds = 0
+        self._began_alone = False
         self._request = search.conversation.instruction
         self._hint = " ".join(search.hint(search.conversation, rephrased) for rephrased in (False, True))
         self._keywords = [phrase.text for phrase in search.requirements.missing("")]
@@ -49,8 +51,22 @@ class Shortlist:
         passable = any(not entry.failure and not entry.flaw for entry in self._entries)
         return bool(self.good) or (passable and self._rounds >= PATIENCE)
 
-    def settles_for(self, first: Draft) -> bool:
-        """Whether the lone first answer will do. One that has streamed or was cut off need only pass and not loop."""
+    @property
+    def failed_rounds(self) -> int:
+        """How many times answers have been drawn, a lone first one included."""
+        return self._rounds + self._began_alone
+
+    @property
+    def tends_to_run_out(self) -> bool:
+        """Whether `max_tokens` has cut off a good share of the answers."""
+        cut = [entry for entry in self._entries if len(entry.draft.tokens) >= entry.draft.sampling.max_tokens]
+        return CUT_OFF_SHARE * len(self._entries) < len(cut)
+
+    async def settles_for(self, first: Draft) -> bool:
+        """Take a lone first answer, and say whether it will do. If it has streamed, it need only pass and not loop."""
+        self.drawn = 1
+        self._began_alone = True
+        await self.add([first])
         [entry] = self._entries
         if entry.is_good or entry.failure or self.loops(first):
             return entry.is_good
@@ -73,7 +89,6 @@ class Shortlist:
     async def add(self, drafts: list[Draft]) -> None:
         """Check drafts that are finished or lost. One that ran past a limit counts as shortened, if it can be."""
         search = self._search
-        self.drawn = self.drawn or len(drafts)
         floor = search.stream.floor_bound()
         can_shorten = takes_tokens(search.policy) and not search.requirements.fix_form
         ended = [(can_shorten and needs_ending(search, d) and shortened(search, d, floor)) or d for d in drafts]
