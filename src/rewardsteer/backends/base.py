@@ -48,6 +48,10 @@ class Backend(Protocol):
         """What `result.stats.backend` says."""
 
     @property
+    def path(self) -> str:
+        """How a local model's steps are computed. It is empty for one on a server."""
+
+    @property
     def row_cost(self) -> float:
         """What one more row adds to a step, as a share of a step with none. Fixed, so that searches repeat."""
 
@@ -104,6 +108,10 @@ class ChatBackend(Protocol):
     @property
     def name(self) -> str:
         """What `result.stats.backend` says."""
+
+    @property
+    def path(self) -> str:
+        """How a local model's steps are computed. It is empty for one on a server."""
 
     @property
     def row_cost(self) -> float:

@@ -22,6 +22,12 @@ _NEUTRAL = {"min_tokens": 0, "repetition_penalty": 1, "thinking": None, "thinkin
 class ChatSearch(Search):
     """A search whose drafts are either empty or finished, and have no tokens."""
 
+    def hint(self, conversation: Conversation, rephrased: bool) -> str:
+        """What the policy is told of the requirements, those that a filter would have met in silence included."""
+        hint = super().hint(conversation, rephrased)
+        more = (each.server_instruction for each in self.requirements.items)
+        return " ".join([hint, *(said for said in more if said and said not in hint)]).strip()
+
     async def extend(
         self,
         drafts: Sequence[Draft],

@@ -13,7 +13,6 @@ from rewardsteer.core.lease import CacheLease, Usage
 from rewardsteer.errors import InputError, ServerError
 from rewardsteer.tokenization.chat import Chat, EncodedPrompt
 
-
 OPTIONAL_FIELDS = ("seed", "temperature", "top_p")
 UNSUPPORTED = re.compile("unsupported|not support|unknown|unrecognized|not permitted", re.IGNORECASE)
 
@@ -22,6 +21,7 @@ class ChatApi(Chatter):
     """A model behind /chat/completions, as a `ChatBackend`."""
 
     name = "chat API"
+    path = ""
 
     def __init__(self, client: Client, model: str) -> None:
         self.client = client

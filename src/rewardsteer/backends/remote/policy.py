@@ -18,6 +18,7 @@ FIRST_PIECE, LARGEST_PIECE = 16, 64
 
 
 class RemotePolicy:
+    path = ""
     reads_in_one_pass = False
 
     def __init__(self, dialect: Dialect, chat: Chat) -> None:
