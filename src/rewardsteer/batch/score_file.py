@@ -14,6 +14,7 @@ from rewardsteer.batch.scoring import RowScorer
 from rewardsteer.batch.settings import needed_columns, resumed, stored_settings, todays_defaults
 from rewardsteer.batch.work import Fields, work_here
 from rewardsteer.config.run_config import RunConfig
+from rewardsteer.config.scorer import Scorer
 from rewardsteer.config.steer_spec import STEER_SETTINGS
 from rewardsteer.core.result import Score
 from rewardsteer.data.readers import READING_FLAGS, UTF_8, PathLike, Source, column_key
@@ -50,14 +51,18 @@ def score_file(
     config = RunConfig.parse(settings)
     rows = Input(Source(Path(path), column, format, encoding, flags=READING_FLAGS))
     responses = _response_column(rows, response_column)
-    _check(config, rows)
+    require_columns(needed_columns(config), rows.columns, rows.source.path)
+    prompts = rows.source.prompt_columns
+    rows_steer = bool(option_columns(rows.columns, RULE_COLUMNS, prompts))
+    Scorer.check(config, rows_steer)
     stored = stored_settings(config, {"column": column, "response_column": responses})
     out = Output(Path(output), rows.fingerprints)
     today = Manifest(SCORES, stored, [*UNSCORED], ["system", *RULE_COLUMNS], todays_defaults(config))
     with out.claim(today):
         if out.unanswered:
-            scorer = _scorer(resumed(config, out.manifest, today), out.manifest, rows, responses)
-            write_rows(out, work_here(scorer, rows.pending(out.is_answered)), UNSCORED)
+            scorer = Scorer.check(resumed(config, out.manifest, today), rows_steer)()
+            worker = RowScorer(scorer, out.manifest.option_columns, prompts, responses, soft="soft" in config.given)
+            write_rows(out, work_here(worker, rows.pending(out.is_answered)), UNSCORED)
         out.sort()
         rows.warn_if_changed()
         outcomes = Counter("failed" if row["error"] else "met" if row["satisfied"] else "unmet" for row in out.rows())
@@ -73,31 +78,3 @@ def _response_column(rows: Input, given: str | None) -> str | None:
         lacks = f"{rows.source.path} has no column named {' or '.join(wanted)}"
         raise InputError(f"{lacks} (it has {', '.join(rows.columns[:20])}): name the responses with --response-column.")
     return found
-
-
-def _check(config: RunConfig, rows: Input) -> None:
-    require_columns(needed_columns(config), rows.columns, rows.source.path)
-    rows_steer = bool(option_columns(rows.columns, RULE_COLUMNS, rows.source.prompt_columns))
-    if not (config.steer.has_rewards or config.steer.has_requirements or rows_steer):
-        raise InputError("There is nothing to score with: pass --reward or a requirement.")
-    if not _measures_a_label(config):
-        config.check(rows_steer)
-
-
-def _measures_a_label(config: RunConfig) -> bool:
-    """Whether the one reward is a label without a weight, which is being measured and not maximised."""
-    specs = [config.rewards[name] for name in config.steer.weights]
-    return len(specs) == 1 and specs[0].lacks_weight
-
-
-def _scorer(config: RunConfig, manifest: Manifest, rows: Input, responses: str | None) -> RowScorer:
-    load_policy = config.models.find_policy() if config.asks_policy else None
-    return RowScorer(
-        config.load_rewards(),
-        load_policy().backend if load_policy else None,
-        manifest.option_columns,
-        rows.source.prompt_columns,
-        responses,
-        soft="soft" in config.given,
-        high_is_bad=_measures_a_label(config),
-    )

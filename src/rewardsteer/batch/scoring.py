@@ -5,16 +5,14 @@ from collections.abc import Coroutine, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from rewardsteer.backends.base import Policy
 from rewardsteer.batch.rows import cells_of, option_columns, read_options, read_prompt
 from rewardsteer.batch.work import Fields
-from rewardsteer.config.defaults import Defaults
+from rewardsteer.config.scorer import Scorer
 from rewardsteer.core import event_loop
 from rewardsteer.data.cells import Cells
 from rewardsteer.data.readers import Record, is_blank
 from rewardsteer.errors import InputError, UnavailableError, message_of
 from rewardsteer.request.request import Request
-from rewardsteer.request.scoring import score_responses
 
 T = TypeVar("T")
 PROMPTS_AT_ONCE = 64
@@ -29,21 +27,18 @@ def score_all(scorings: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 class RowScorer:
     """Rewards and requirements, set up for one file. Without a `response_column`, a chat's last turn is scored."""
 
-    defaults: Defaults
-    policy: Policy | None
+    scorer: Scorer
     known_options: Sequence[str]
     prompt_columns: Sequence[str]
     response_column: str | None
     soft: bool
-    high_is_bad: bool
     concurrency: int = PROMPTS_AT_ONCE
 
     async def work(self, row: int, record: Record) -> Fields:
         """The row's score. A server that is down stops the job, or every later row would fail too."""
         try:
             request, response = await asyncio.to_thread(self._read, cells_of(record))
-            what = (request.conversation, [response], request.reward, request.requirements)
-            [score] = await score_responses(*what, self.policy, self.high_is_bad, request.columns)
+            [score] = await self.scorer.score(request, [response])
         except UnavailableError:
             raise
         except Exception as error:
@@ -61,7 +56,7 @@ class RowScorer:
         if is_blank(response):
             raise InputError("The response is empty: fill it in, or remove the row.")
         columns = option_columns([*cells], self.known_options, self.prompt_columns)
-        return Request.parse(prompt, read_options(cells, columns, self.defaults, self.soft)), response
+        return Request.parse(prompt, read_options(cells, columns, self.scorer.defaults, self.soft)), response
 
 
 def _last_answer(messages: object) -> object:
