@@ -22,9 +22,12 @@ from rewardsteer.rewards.likelihood import Likelihood
 from rewardsteer.rewards.model import RewardModel
 from rewardsteer.rewards.requirements.bans import BannedWords
 from rewardsteer.rewards.requirements.base import Constraint, Requirement
+from rewardsteer.rewards.requirements.choice import Choice
+from rewardsteer.rewards.requirements.grammar import Grammar
+from rewardsteer.rewards.requirements.json_schema import JsonSchema
 from rewardsteer.rewards.requirements.keywords import Keywords
 from rewardsteer.rewards.requirements.limits import MaxChars, MaxSentences, MaxWords
-from rewardsteer.rewards.requirements.patterns import Regex
+from rewardsteer.rewards.requirements.patterns import BannedPattern, Regex
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 from rewardsteer.steerer import Steerer, limit_cache
@@ -36,10 +39,12 @@ __version__ = "0.1.0"
 __all__ = [
     "ARGS",
     "Adaptive",
+    "BannedPattern",
     "BannedWords",
     "BatchSummary",
     "BestOfN",
     "Candidate",
+    "Choice",
     "Constraint",
     "Context",
     "Darwin",
@@ -47,8 +52,10 @@ __all__ = [
     "Draft",
     "Endpoint",
     "Function",
+    "Grammar",
     "Grounded",
     "InputError",
+    "JsonSchema",
     "Judge",
     "Keywords",
     "Likelihood",
