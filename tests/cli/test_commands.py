@@ -4,10 +4,13 @@ import sys
 
 import pytest
 
+from rewardsteer import Judge, Steerer
 from rewardsteer.backends.checkpoint import Checkpoint
 from rewardsteer.bench.catalogue import CASES
+from rewardsteer.config.models import ModelSettings
 from support import tiny
 
+ERROR = "rewardsteer: error: "
 OWN = """
 from dataclasses import dataclass
 from rewardsteer import Method
@@ -82,6 +85,40 @@ def test_score(cli, reward_folder, reward):
     )
     [row] = json.loads(cli("score", "Hi", *options, "--json", stdin=b"b\n")[1])
     assert (row["response"], row["reward"]) == ("b", pytest.approx(expected[1], abs=1e-3))
+
+
+def test_score_takes_principles_and_requirements_and_needs_no_policy(cli, monkeypatch):
+    monkeypatch.setattr(ModelSettings, "find_policy", lambda *_: pytest.fail("a policy was looked for"))
+    status, out, _ = cli("score", "Hi", "Ox", "ox", "--principle", "It is kind.", "--exact-keywords", "Ox")
+    rewards, verdicts = zip(*(line.split("\t") for line in out.splitlines()), strict=True)
+    assert (status, verdicts) == (3, ("met", "unmet: keywords: Ox"))
+    assert [*map(float, rewards)] == pytest.approx(Judge("It is kind.").score("Hi", ["Ox", "ox"]), abs=0.01)
+
+
+def test_score_tells_a_file_from_a_prompt(cli, tmp_path):
+    (rows := tmp_path / "responses.csv").write_text("prompt,response\nHi,a b c\nHi,a\n")
+    assert "pass --file" in cli("score", rows, "--max-words", 2)[2]
+    assert cli("score", "Hi", "--max-words", 2)[::2] == (
+        2,
+        f"{ERROR}Give the response as an argument, or on standard input.\n",
+    )
+    status, _, err = cli("score", "--file", rows, "-o", tmp_path / "out.jsonl", "--max-words", 2)
+    assert status == 3 and "2 in all, 0 failed, 1 miss a requirement" in err
+
+
+def test_calibration_samples_under_the_requests_options(cli, small, reward_folder, monkeypatch):
+    seen = {}
+    monkeypatch.setattr(Steerer, "calibrate", lambda _, reward, prompts, **options: seen.update(options) or reward)
+    options = "--no-thinking", "--top-k", 7, "--stop", "x", "--system", "Be brief.", "--temperature", 0
+    assert cli("generate", "Hi", *small, "--reward", reward_folder, "--calibrate", *options)[0] == 0
+    assert seen.items() >= {"thinking": False, "top_k": 7, "system": "Be brief.", "max_tokens": 12}.items()
+    assert seen["stop"] == ["x"] and seen["temperature"] > 0
+
+
+def test_structured_answers_come_parsed(cli, small):
+    schema = '{"type": "array", "items": {"enum": [7]}, "minItems": 1, "maxItems": 1}'
+    assert json.loads(cli("generate", "Hi", *small, "--json-schema", schema, "--json")[1])["parsed"] == [7]
+    assert cli("generate", "Hi", *small, "--choice", "yes,no")[1] in ("yes\n", "no\n")
 
 
 def test_bad_input_is_refused_in_one_line_before_any_weights_load(

@@ -11,7 +11,7 @@ import openai
 import pytest
 
 from rewardsteer import InputError, Keywords
-from rewardsteer.server.patterns import ClientRegex
+from rewardsteer.server.client_requirements import ClientRegex
 from support import nli, reference, tiny
 from support.serving import serve
 

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
+from rewardsteer.config.documents import with_documents
 from rewardsteer.config.models import MODEL_SETTINGS
 from rewardsteer.config.run_config import RUN_SETTINGS, STEERING_SETTINGS
 from rewardsteer.core.settings import Setting, read_settings
@@ -34,7 +35,8 @@ def add_flags(parser: argparse.ArgumentParser, settings: Mapping[str, Setting], 
 
 def given(arguments: argparse.Namespace, settings: Mapping[str, Setting] = RUN_SETTINGS) -> dict[str, Any]:
     """The values of those flags that were set."""
-    return read_settings({name: getattr(arguments, name, None) for name in settings}, settings, "the flags")
+    values = with_documents({name: getattr(arguments, name, None) for name in settings})
+    return read_settings(values, settings, "the flags")
 
 
 def _repeated(setting: Setting) -> Setting:

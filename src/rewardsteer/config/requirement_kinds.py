@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 from rewardsteer.core.settings import Help, Setting
 from rewardsteer.rewards.requirements.bans import BannedWords
 from rewardsteer.rewards.requirements.base import Requirement
+from rewardsteer.rewards.requirements.choice import Choice
+from rewardsteer.rewards.requirements.grammar import Grammar
+from rewardsteer.rewards.requirements.json_schema import JsonSchema
 from rewardsteer.rewards.requirements.keywords import Keywords
 from rewardsteer.rewards.requirements.limits import MaxChars, MaxSentences, MaxWords
-from rewardsteer.rewards.requirements.patterns import Regex
+from rewardsteer.rewards.requirements.patterns import BannedPattern, Regex
 
 
 class Form(Enum):
@@ -19,7 +22,10 @@ class Form(Enum):
 
     LIMIT = auto()  # a whole number
     PHRASES = auto()  # a list, or one text with commas
+    LABELS = auto()  # a list, or one text or item with commas
     PATTERNS = auto()  # one or several, each a requirement of its own
+    SCHEMA = auto()  # a JSON object
+    GRAMMAR = auto()  # a text
 
 
 class RequirementKind(NamedTuple):
@@ -44,7 +50,10 @@ class RequirementKind(NamedTuple):
 _SETTINGS: dict[Form, tuple[type, str, bool]] = {
     Form.LIMIT: (int, "N", False),
     Form.PHRASES: (str, "A,B", True),
+    Form.LABELS: (str, "A,B", True),
     Form.PATTERNS: (str, "R", True),
+    Form.SCHEMA: (dict, "FILE|JSON", False),
+    Form.GRAMMAR: (str, "FILE|LARK", False),
 }
 
 REQUIREMENT_KINDS = {
@@ -58,12 +67,16 @@ REQUIREMENT_KINDS = {
     "max_chars": RequirementKind(MaxChars, Form.LIMIT, "require at most this many characters"),
     "max_sentences": RequirementKind(MaxSentences, Form.LIMIT, "require at most this many sentences"),
     "regex": RequirementKind(Regex, Form.PATTERNS, "require this pattern; anchor it to match it all", adds=True),
+    "ban_pattern": RequirementKind(BannedPattern, Form.PATTERNS, "forbid this pattern", adds=True),
+    "choice": RequirementKind(Choice, Form.LABELS, "require exactly one of these; repeat it if they hold commas"),
+    "json_schema": RequirementKind(JsonSchema, Form.SCHEMA, "require JSON that meets this schema"),
+    "grammar": RequirementKind(Grammar, Form.GRAMMAR, "require an answer in this Lark grammar"),
 }
 
 
-def keys_in_form(form: Form) -> list[str]:
-    """The keys of the requirements that are written in this form."""
-    return [key for key, kind in REQUIREMENT_KINDS.items() if kind.form is form]
+def keys_in_form(*forms: Form) -> list[str]:
+    """The keys of the requirements that are written in one of these forms."""
+    return [key for key, kind in REQUIREMENT_KINDS.items() if kind.form in forms]
 
 
 def split_words(text: str) -> list[str]:

@@ -6,11 +6,12 @@ from functools import cache
 from typing import Any, Self
 
 from rewardsteer.config.defaults import Defaults
+from rewardsteer.config.documents import with_documents
 from rewardsteer.config.models import MODEL_SETTINGS, ModelSettings
 from rewardsteer.config.requirement_kinds import REQUIREMENT_KINDS, Form, keys_in_form
 from rewardsteer.config.reward_spec import RewardSpec, parse_reward, parse_rewards, weights_of
 from rewardsteer.config.steer_spec import STEER_SETTINGS, SteerSpec
-from rewardsteer.config.user_code import parse_method
+from rewardsteer.config.user_code import with_user_code
 from rewardsteer.core.settings import Help, Setting, read_settings
 from rewardsteer.errors import InputError
 from rewardsteer.methods.base import Method
@@ -43,7 +44,7 @@ class RunConfig:
     @classmethod
     def parse(cls, settings: Mapping[str, Any], where: str = "the settings") -> Self:
         """Read flat settings, whose values are typed or are text. `check` then says whether they can answer."""
-        given = read_settings(settings, RUN_SETTINGS, where)
+        given = read_settings(with_documents(settings), RUN_SETTINGS, where)
         if "base_url" in given and "model" not in given:
             raise InputError(
                 "--base-url needs --model: the hub id or folder of what the server runs, or a chat API's name."
@@ -56,7 +57,7 @@ class RunConfig:
 
     def on_top_of(self, steer: Mapping[str, Any], named: Mapping[str, RewardSpec]) -> Self:
         """These settings, added to the [steer] table and the named rewards of a config file."""
-        below = SteerSpec.parse(_with_own_method(steer))
+        below = SteerSpec.parse(with_user_code(with_documents(steer)))
         return replace(self, steer=self.steer.added_to(below), rewards={**self.rewards, **named})
 
     @property
@@ -123,9 +124,4 @@ def _described(given: Mapping[str, Any]) -> dict[str, Any]:
     """The flat settings under the keys of a `steer` table."""
     described = {key: given[key] for key in STEER_SETTINGS if key in given}
     described |= {key: ",".join(given[key]) for key in keys_in_form(Form.PHRASES) if key in given}
-    return _with_own_method(described) | {"principles": given.get("principle")}
-
-
-def _with_own_method(described: Mapping[str, Any]) -> dict[str, Any]:
-    """Whoever writes the configuration may name a method to import, which a row or a client may not."""
-    return {key: parse_method(value) if key == "method" else value for key, value in described.items()}
+    return with_user_code(described) | {"principles": given.get("principle")}

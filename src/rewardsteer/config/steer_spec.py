@@ -27,7 +27,9 @@ STEER_SETTINGS = {
     "weights": Setting(object),
     "principles": Setting(str, Help("TEXT", "a statement that a good answer makes true"), many=True),
     **{key: kind.setting for key, kind in REQUIREMENT_KINDS.items()},
-    "require": Setting(object, Help("'ID:LABEL<0.2'", "require a threshold on a reward"), many=True),
+    "require": Setting(
+        object, Help("'ID:LABEL<0.2'", "require a threshold on a reward, or your module:name"), many=True
+    ),
 }
 
 _THRESHOLD = re.compile(r"([^<>]+)([<>]=?)\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)")
@@ -124,9 +126,12 @@ def read_steer(data: object) -> dict[str, Any]:
     if not isinstance(data, Mapping):
         raise InputError('steer must be an object, as in {"method": "darwin", "max_words": 40}.')
     given = read_settings(data, STEER_SETTINGS, "steer")
-    for key in keys_in_form(Form.PHRASES):
-        if isinstance(data.get(key), str):
-            given[key] = split_words(data[key])
+    typed = [key for key in keys_in_form(Form.PHRASES) if isinstance(data.get(key), str)]
+    typed += [key for key in keys_in_form(Form.LABELS) if len(given.get(key, [])) == 1]
+    for key in typed:
+        given[key] = split_words(given[key][0])
+        if not given[key]:
+            raise InputError(f"{key} needs at least one word.")
     return given
 
 

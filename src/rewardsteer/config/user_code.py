@@ -1,20 +1,33 @@
-"""A user's own methods, rewards and metrics, named as module:Name."""
+"""A user's own methods, rewards, requirements and metrics, named as module:Name."""
 
 import importlib.util
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from rewardsteer.core.settings import listed
 from rewardsteer.errors import InputError, summary
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.registry import METHODS, as_method, build_method, parse_settings
 
 
+def with_user_code(steer: Mapping[str, Any]) -> dict[str, Any]:
+    """A `steer` table, with the method and the requirements that it names imported. No row or client may do that."""
+    loaded = dict(steer)
+    if "method" in steer:
+        loaded["method"] = parse_method(steer["method"])
+    if "require" in steer:
+        loaded["require"] = [_imported(each, load_instance) for each in listed(steer["require"])]
+    return loaded
+
+
 def parse_method(given: object) -> Method:
     """Whatever `generate` takes as a method, or module:Name[:KEY=VALUE,...]. Vote's `answer` may be module:name."""
     if isinstance(given, Mapping):
-        return as_method(_with_own_answer(given))
+        return as_method(
+            {key: _imported(value, load_name) if key == "answer" else value for key, value in given.items()}
+        )
     if not isinstance(given, str):
         return as_method(given)
     module, _, rest = given.partition(":")
@@ -27,12 +40,6 @@ def parse_method(given: object) -> Method:
     if not isinstance(found, Method) or settings:
         raise InputError(f"{module}:{name} must be a subclass of rewardsteer.Method.")
     return found
-
-
-def _with_own_answer(method: Mapping[str, Any]) -> Mapping[str, Any]:
-    answer = method.get("answer")
-    module, colon, name = answer.partition(":") if isinstance(answer, str) else ("", "", "")
-    return {**method, "answer": load_name(module, name)} if colon and is_module(module) else method
 
 
 def is_module(name: str) -> bool:
@@ -61,3 +68,9 @@ def load_instance(module: str, name: str) -> Any:
         raise InputError(
             f"Cannot create {module}:{name} without arguments ({summary(error)}): name an instance."
         ) from error
+
+
+def _imported(value: object, load: Callable[[str, str], object]) -> object:
+    """What `value` names, if it is written as module:name, and else `value` itself."""
+    module, _, name = value.partition(":") if isinstance(value, str) else ("", "", "")
+    return load(module, name) if name.isidentifier() and is_module(module) else value

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import fields
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
@@ -40,15 +39,19 @@ class Setting(NamedTuple):
         return self._read_one(name, value)
 
     def _read_one(self, name: str, value: Any) -> Any:
-        read = value
-        with suppress(ValueError, OverflowError, RecursionError):
-            if isinstance(value, str) and self.kind in _FROM_TEXT:
-                read = _FROM_TEXT[self.kind](value)
-            elif type(value) is int and self.kind is float:
-                read = float(value)
+        try:
+            read = self._converted(value)
+        except (ValueError, OverflowError, RecursionError) as error:
+            cause = f" ({error})" if self.kind is dict else ""
+            raise InputError(f"{name} must be {NAMES_OF_KINDS[self.kind]}, not {value!r:.60}{cause}.") from None
         if not isinstance(read, self.kind) or (isinstance(read, bool) and self.kind is int):
             raise InputError(f"{name} must be {NAMES_OF_KINDS[self.kind]}, not {value!r:.60}.")
         return read
+
+    def _converted(self, value: object) -> object:
+        if isinstance(value, str) and self.kind in _FROM_TEXT:
+            return _FROM_TEXT[self.kind](value)
+        return float(value) if type(value) is int and self.kind is float else value
 
 
 def settings_in(declaration: type) -> dict[str, Setting]:

@@ -65,7 +65,7 @@ class Routes:
     async def steer(self) -> Response:
         """Say what a client may ask for, and what it gets by default."""
         service = self._service
-        usual = service.defaults.steer
+        usual = service.usual
         return json_response(
             {
                 "model": service.name,

@@ -56,6 +56,31 @@ class StreamOptions(Body):
     include_usage: bool = False
 
 
+class NamedSchema(Body):
+    """The schema of a response format. It is always met strictly."""
+
+    ignored = ("name", "strict")
+
+    description: str | None = None
+    schema_: dict[str, Any] = Field(default_factory=dict, alias="schema")
+
+
+class ResponseFormat(Body):
+    """The form that an answer must have."""
+
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema | None = None
+
+    def required_schema(self) -> dict[str, Any] | None:
+        """The JSON schema that says the same."""
+        if (self.type == "json_schema") != (self.json_schema is not None):
+            raise InputError("response_format takes json_schema if, and only if, that is its type.")
+        if self.json_schema is None:
+            return {"type": "object"} if self.type == "json_object" else None
+        description = self.json_schema.description
+        return ({"description": description} if description else {}) | self.json_schema.schema_
+
+
 class Steered(Body):
     """A body that may name the model and say how to steer."""
 
@@ -101,6 +126,14 @@ class Generation(_Sampled):  # type: ignore[misc]
     seed: int | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
+    response_format: ResponseFormat = ResponseFormat()
+
+    def steering(self) -> dict[str, Any]:
+        """The client's `steer`, with its response format as one more requirement."""
+        schema = self.response_format.required_schema()
+        if schema is not None and self.steer.get("json_schema") is not None:
+            raise InputError("Give either response_format or steer.json_schema.")
+        return dict(self.steer) if schema is None else {**self.steer, "json_schema": schema}
 
     def sampling(self) -> dict[str, Any]:
         """The sampling options that the client has set."""

@@ -13,7 +13,7 @@ from rewardsteer.core.sampling_params import SamplingParams
 from rewardsteer.errors import InputError, check_integer
 from rewardsteer.request.options import MAX_SEED, CheckedOptions, nth_seed
 from rewardsteer.request.request import Request
-from rewardsteer.server.patterns import CLIENT_KINDS, MAX_PATTERNS
+from rewardsteer.server.client_requirements import CLIENT_KINDS, MAX_PATTERNS
 from rewardsteer.server.protocol import ChatBody, CompletionBody, Effort, Generation, ScoreBody
 from rewardsteer.server.rules import EVERYTHING, Rules
 from rewardsteer.steerer import Steerer
@@ -34,10 +34,9 @@ class Service:
         self.name = name
         self.rules = rules
         self.defaults = defaults
+        self.usual = defaults.steer  # how a request is steered if it asks for nothing
         if defaults.steer.has_rewards or defaults.steer.has_requirements:
-            # The operator's method stays, even where a client's additions would make another the default.
-            method = CheckedOptions.parse(defaults.options()).method
-            self.defaults = replace(defaults, steer=replace(defaults.steer, method=method))
+            self.usual = replace(defaults.steer, method=CheckedOptions.parse(defaults.options()).method)
         else:  # There is nothing to protect.
             self.rules = replace(rules, opened=EVERYTHING)
 
@@ -58,7 +57,7 @@ class Service:
         prompts: list[Any] = [[message.plain() for message in body.messages]] if is_chat else body.prompts()
         choices = len(prompts) * body.n
         _at_most("choices", choices, min(self.rules.limits.choices, self.rules.limits.queue))
-        options = self._options(body.model, body.steer) | self._sampling(body)
+        options = self._options(body.model, body.steering()) | self._sampling(body)
         texts = prompts if is_chat else [self._text_of(prompt) for prompt in prompts]
         requests = [self._generation(prompt, options, not is_chat, choices) for prompt in texts]
         return [replace(each, seed=nth_seed(requests[0].seed, index)) for each in requests for index in range(body.n)]
@@ -86,11 +85,13 @@ class Service:
     def _options(self, model: str | None, steer: Mapping[str, Any]) -> dict[str, Any]:
         self.check_model(model)
         given = read_steer({key: value for key, value in steer.items() if key != "trace"})
-        for form, most in ((Form.PHRASES, self.rules.limits.phrases), (Form.PATTERNS, MAX_PATTERNS)):
-            for key in keys_in_form(form):
-                _at_most(f"items in {key}", len(given.get(key, [])), most)
+        self.rules.demand("requirements", any(key in given for key in CLIENT_KINDS))  # before any is compiled
+        for key in keys_in_form(Form.PHRASES, Form.LABELS):
+            _at_most(f"items in {key}", len(given.get(key, [])), self.rules.limits.phrases)
+        for key in keys_in_form(Form.PATTERNS):
+            _at_most(f"items in {key}", len(given.get(key, [])), MAX_PATTERNS)
         asked = SteerSpec.parse(given, kinds=CLIENT_KINDS)
-        self.rules.check(asked, self.defaults.steer)
+        self.rules.check(asked, self.usual)
         return self.defaults.options(asked.added_to(self.defaults.steer))
 
     def _sampling(self, body: Generation) -> dict[str, Any]:

@@ -56,11 +56,11 @@ function cellView(beam, title, box, shade) {
     svg("text", { x: box.x + box.width / 2, y: box.y + 18 }, score + signs));
 }
 
+// Shades go by rank, so that one outlier does not make all the rest alike.
 function shading(periods) {
-  const rewards = periods.flat().map((beam) => beam.reward).filter((reward) => reward !== null);
-  const low = rewards.reduce((a, b) => Math.min(a, b), Infinity);
-  const high = rewards.reduce((a, b) => Math.max(a, b), -Infinity);
-  return (reward) => (reward === null ? 0.05 : 0.08 + 0.5 * (high > low ? (reward - low) / (high - low) : 0.5));
+  const rewards = new Set(periods.flat().map((beam) => beam.reward).filter((reward) => reward !== null));
+  const ranks = new Map([...rewards].sort((a, b) => a - b).map((reward, rank) => [reward, rank]));
+  return (reward) => (reward === null ? 0.05 : 0.08 + (0.5 * (ranks.get(reward) + 1)) / ranks.size);
 }
 
 function legend(periods) {

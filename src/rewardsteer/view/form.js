@@ -10,8 +10,10 @@ const inputsIn = (id) => [...byId(id).querySelectorAll("[data-key]:enabled")];
 const FORMS = {
   limit: { tag: "input", attributes: { type: "number", min: 1 }, read: Number },
   phrases: { tag: "input", attributes: { placeholder: "one, two", dir: "auto" }, read: String },
-  patterns: { tag: "input", attributes: { placeholder: "a regular expression" }, read: String },
-  document: { tag: "textarea", attributes: { rows: 1 }, read: String },
+  labels: { tag: "input", attributes: { placeholder: "yes, no", dir: "auto" }, read: String },
+  patterns: { tag: "input", attributes: { placeholder: "a pattern" }, read: String },
+  schema: { tag: "textarea", attributes: { rows: 1, placeholder: "JSON" }, read: String },
+  grammar: { tag: "textarea", attributes: { rows: 1, placeholder: "Lark" }, read: String },
   lines: { tag: "textarea", attributes: { rows: 1, placeholder: "one on each line", dir: "auto" }, read: lines },
 };
 
@@ -62,7 +64,7 @@ function buildForm(server) {
   const names = Object.keys(server.methods).filter((name) => opensMethod(server, name));
   const showSettings = () => byId("settings").replaceChildren(...settingFields(server, byId("method").value || server.method?.name));
   byId("method").replaceChildren(
-    html("option", { value: "" }, server.method ? `default (${server.method.name})` : "default"),
+    html("option", { value: "" }, "default"),
     ...names.map((name) => html("option", {}, name)));
   byId("method").onchange = showSettings;
   showSettings();

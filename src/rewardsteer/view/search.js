@@ -63,7 +63,7 @@ function mutationsView(mutations, parent, beamCount, winningLane) {
   const each = (beamCount || mutations.length) / mutations.length;
   const rows = mutations.map(({ index, instruction, failure }) => {
     const beams = each > 1 ? `${index * each + 1}-${(index + 1) * each}` : `${index + 1}`;
-    const wording = failure ? note(`Unchanged, as the mutation failed: ${failure}`) : prose(withoutShared(instruction, parent));
+    const wording = failure ? note(`Not reworded. The mutation failed: ${failure}.`) : prose(withoutShared(instruction, parent));
     return [beams, wording];
   });
   const winner = mutations.findIndex(({ index }) => winningLane >= 0 && index === Math.floor(winningLane / each));
