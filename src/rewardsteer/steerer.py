@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import os
 import queue
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -38,6 +39,7 @@ class Steerer:
     """
 
     backend: Policy
+    name: str | None  # the hub id or folder, unless the model was given already loaded
 
     def __init__(
         self,
@@ -53,12 +55,14 @@ class Steerer:
     ) -> None:
         location = Location(model, tokenizer, device, dtype, trust_remote_code, base_url, quantize)
         self.backend = location.policy(chat_template).load()
+        self.name = os.fspath(model) if isinstance(model, str | os.PathLike) else None
 
     @classmethod
-    def on(cls, backend: Policy) -> Self:
+    def on(cls, backend: Policy, name: str | None = None) -> Self:
         """A steerer on a backend that is already loaded."""
         steerer = cls.__new__(cls)
         steerer.backend = backend
+        steerer.name = name
         return steerer
 
     @property

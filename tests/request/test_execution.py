@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from rewardsteer import BestOfN, Darwin, Method, Replacement
+from rewardsteer import BestOfN, Darwin, Method, Replacement, Steerer
 from rewardsteer.methods.registry import as_method
-from support import scripted
+from support import scripted, tiny
 from support.scripted import END
 
 
@@ -89,3 +89,9 @@ def test_a_methods_setting_may_be_called_size():
 def test_a_settings_text_keeps_its_case_and_commas(written, prompt):
     method = as_method(f"darwin:{written}")
     assert (method.mutation_prompt, method.cycles) == (prompt, 2)
+
+
+def test_a_steerer_is_named_after_its_folder(tmp_path):
+    model = tiny.policy()
+    tiny.save(model, tmp_path)
+    assert (Steerer(tmp_path).name, Steerer(model, tokenizer=tiny.tokenizer()).name) == (str(tmp_path), None)

@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
-from rewardsteer.backends.base import Policy, has_template, takes_tokens
+from rewardsteer.backends.base import Policy, has_template, takes_tokens, token_backend
 from rewardsteer.core.lease import CacheLease
-from rewardsteer.core.result import Candidate, Result, Score, Stats, Update
+from rewardsteer.core.result import Candidate, Result, Stats, Update
 from rewardsteer.errors import SteerError
+from rewardsteer.request.guards import guards_allow
+from rewardsteer.request.logprobs import token_logprobs
 from rewardsteer.request.request import Request
 from rewardsteer.request.scoring import check_scorers, score_texts
 from rewardsteer.rewards.base import Context
@@ -17,6 +20,7 @@ from rewardsteer.search.search import Search
 from rewardsteer.search.stream_buffer import StreamBuffer
 
 NO_ANSWER = "an answer: the thought did not end"
+THOUGHT_WITHHELD = "The thought did not pass a guard, so it is left out."
 
 
 async def answer(policy: Policy, request: Request, listener: Callable[[Update], None] | None) -> Result:
@@ -25,20 +29,21 @@ async def answer(policy: Policy, request: Request, listener: Callable[[Update], 
     with CacheLease() as lease:
         search = _new_search(policy, request, lease, listener)
         check_scorers(request.reward, request.requirements, search.context)
+        if request.logprobs:
+            token_backend(policy, "report log-probabilities")
         prompt_tokens = len((await search.render()).prompt.tokens)
         try:
             draft = await _find_answer(request, search)
         finally:
             search.stream.stop_checking()
-        await search.standings([draft])  # It is a candidate even if the method never scored it.
-        drafts = [draft, *(other for other, _ in search.candidates.ranked() if other.text != draft.text)]
-        scores = await score_texts([each.text for each in drafts], request.reward, request.requirements, search.context)
+        result = await _result(request, search, draft)
+        result = await _with_logprobs(result, request, search, draft)
+        result = await _with_guarded_thoughts(result, search, draft)
     usage = (lease.policy.computed, lease.policy.reused, lease.reward.computed, lease.reward.reused)
-    stats = Stats(policy.name, prompt_tokens, *usage, time.perf_counter() - started, getattr(policy, "path", ""))
-    result = _result(request, search, drafts, scores, stats)
+    stats = Stats(policy.name, prompt_tokens, *usage, time.perf_counter() - started, policy.path)
     if result.satisfied:
         search.stream.show(result.text)
-    return result
+    return replace(result, notes=list(search.context.notes), stats=stats)
 
 
 def _new_search(
@@ -60,9 +65,12 @@ async def _find_answer(request: Request, search: Search) -> Draft:
     return draft
 
 
-def _result(request: Request, search: Search, drafts: list[Draft], scores: list[Score], stats: Stats) -> Result:
-    """The first of `drafts` is the answer. If it misses a requirement, all of it is withheld."""
-    draft, score = drafts[0], scores[0]
+async def _result(request: Request, search: Search, draft: Draft) -> Result:
+    """The result with `draft` as its answer. If that misses a requirement, all of it is withheld."""
+    await search.standings([draft])  # It is a candidate even if the method never scored it.
+    drafts = [draft, *(other for other, _ in search.candidates.ranked() if other.text != draft.text)]
+    scores = await score_texts([each.text for each in drafts], search.reward, search.requirements, search.context)
+    score = scores[0]
     assert draft.finish_reason is not None
     withheld = not score.satisfied
     unmet = [NO_ANSWER, *score.unmet] if draft.in_thought else score.unmet
@@ -84,7 +92,23 @@ def _result(request: Request, search: Search, drafts: list[Draft], scores: list[
             for each, own in zip(drafts, scores, strict=True)
         ],
         pair=search.candidates.pair(draft, request.conversation, has_template(search.policy)),
-        notes=list(search.context.notes),
-        stats=stats,
         trace=search.trace,
     )
+
+
+async def _with_logprobs(result: Result, request: Request, search: Search, draft: Draft) -> Result:
+    if not request.logprobs:
+        return result
+    return replace(
+        result, logprobs=await token_logprobs(search, draft, request.top_logprobs) if result.token_ids else []
+    )
+
+
+async def _with_guarded_thoughts(result: Result, search: Search, draft: Draft) -> Result:
+    """A thought that fails a guard goes, with its tokens and their log-probabilities. The answer stays."""
+    if await guards_allow(result.thoughts, search.requirements, search.context):
+        return result
+    search.context.notes[THOUGHT_WITHHELD] = None
+    start = draft.answer_start
+    logprobs = result.logprobs and result.logprobs[start:]
+    return replace(result, thoughts="", token_ids=result.token_ids[start:], logprobs=logprobs)

@@ -43,6 +43,11 @@ class Draft:
         return self.finish_reason == "stop" and bool(self.text.strip())
 
     @property
+    def answer_start(self) -> int:
+        """How many of its tokens come before the answer."""
+        return len(self.tokens) if self.in_thought else (self.reading and self.reading.answer_start) or 0
+
+    @property
     def response(self) -> Response:
         """What a reward sees of it."""
         return Response(self.text, self.finished)
