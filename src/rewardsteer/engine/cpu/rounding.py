@@ -25,7 +25,7 @@ SCALE_AT, OFFSET_AT, RECORD_BYTES = GROUP, GROUP + 4, GROUP + 8
 LEAST_IMPORTANCE = 0.15  # of an error in a weight of zero, where one in the group's largest has 1 more
 SMALLEST_PEAK = 1e-30  # so that a group of zeros has a scale to divide by
 # The scales that are tried put a group's largest weight at the lowest code, and then this many codes short of it.
-SHORTFALLS = {4: (-0.8, 0.2, 10), 8: (0.0, 1.0, 8)}  # the first, the step and the count
+SHORTFALLS = {4: (-0.6, 0.3, 6), 8: (0.0, 1.0, 8)}  # the first, the step and the count
 
 
 def zero_code(bits: int) -> int:
@@ -100,13 +100,16 @@ class _WeightRounder:
         lowest, highest = (functools.reduce(pick, self._weights()) for pick in (Value.at_most, Value.at_least))
         highest = highest.at_least(SMALLEST_PEAK)
         peak = (lowest + highest < 0.0).choose(lowest, highest)
+        inverse = vectors.constant(1.0) / peak
+        shares = [weight * inverse for weight in self._weights()]
+        importances = [share * share + LEAST_IMPORTANCE for share in shares]
         first, step, count = SHORTFALLS[self._bits]
         best = Variable(peak)
         least = Variable(vectors.constant(float("inf")))
         with loop(0, self._team.whole(count)) as trial:
             code = vectors.spread(trial.cast("sitofp", FLOAT)) * step + (first - zero_code(self._bits))
             scale = ((peak / code).bitcast(vectors.bits) + 0x8000).apply("and_", -(2**16)).bitcast(vectors.kind)
-            error = self._error(scale, peak)
+            error = self._error(scale, importances) / (code * code)
             is_better = error < least.value
             best.value = is_better.choose(scale, best.value)
             least.value = is_better.choose(error, least.value)
@@ -120,15 +123,15 @@ class _WeightRounder:
         placed = [code.apply("shl", 8 * (index % 4)) for index, code in enumerate(codes)]
         return [functools.reduce(Value.__add__, placed[4 * step : 4 * step + 4]) for step in range(STEPS)]
 
-    def _error(self, scale: Value, peak: Value) -> Value:
+    def _error(self, scale: Value, importances: list[Value]) -> Value:
+        """In units of the scale."""
         inverse = self._vectors.constant(1.0) / scale
-        step = scale / peak
         totals = [self._vectors.constant(0.0)] * 4  # Several sums, so that none waits for the one before.
-        for index, weight in enumerate(self._weights()):
+        for index, (weight, importance) in enumerate(zip(self._weights(), importances, strict=True)):
             exact = weight * inverse
             miss = exact - (self._clamped(exact) + ROUNDER - ROUNDER)
-            totals[index % 4] += miss * miss * (exact * exact * (step * step) + LEAST_IMPORTANCE)
-        return functools.reduce(Value.__add__, totals) * (step * step)
+            totals[index % 4] += miss * miss * importance
+        return functools.reduce(Value.__add__, totals)
 
     def _clamped(self, exact: Value) -> Value:
         return exact.at_least(-float(zero_code(self._bits))).at_most(zero_code(self._bits) - 1.0)
