@@ -9,11 +9,12 @@ from typing import Any, ClassVar
 import torch
 import transformers
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedConfig, PreTrainedModel
+from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 from transformers.utils.peft_utils import find_adapter_config_file
 
 from rewardsteer.backends import adapters
 from rewardsteer.backends.base import Reach
-from rewardsteer.backends.weights import Unfilled, hollow, saved_dtype
+from rewardsteer.backends.weights import Unfilled, hollow, saved_dtype, text_side
 from rewardsteer.engine.cpu.packing import pack
 from rewardsteer.engine.cpu.products import has_kernels
 from rewardsteer.engine.device import Engine, fastest_dtype
@@ -29,7 +30,7 @@ NO_LIMIT = 2**20
 class Checkpoint:
     """A hub id, a folder or a loaded model, any of which may be a PEFT adapter."""
 
-    auto_class: ClassVar[Any]
+    auto_class: Any
     plain_architectures: ClassVar[tuple[str, ...]] = ()  # names that transformers lacks for its own layers with a head
 
     def __init__(
@@ -60,13 +61,15 @@ class Checkpoint:
         with self._explained(
             f"Cannot find a model at {self.name!r}", "check its spelling, your network and your login"
         ):
-            is_adapter = self.loaded is None and find_adapter_config_file(self.name) is not None
-            self._base = adapters.base_of(self.name) if is_adapter else self.name
+            self._base = self.name if self.loaded is not None else self._find_base()
             self.config: PreTrainedConfig = self.loaded.config if self.loaded is not None else self._read_config()
         self.dtype = asked or default_dtype(self.engine.device, quantize, self.config.get_text_config().model_type)
         self._check_kind()
+        if self.loaded is None:
+            self._check_stored_quantization()
         with self._explained(f"Cannot find a tokenizer for {self.name!r}", "pass one as tokenizer="):
-            self.tokenizer = tokenizer if not isinstance(tokenizer, str | os.PathLike | None) else self._find(tokenizer)
+            named = self._read_tokenizer(tokenizer) if isinstance(tokenizer, str | os.PathLike) else tokenizer
+            self.tokenizer = self._own_tokenizer() if named is None else named
 
     @property
     def context(self) -> int:
@@ -93,7 +96,7 @@ class Checkpoint:
 
     def _copy(self) -> PreTrainedModel:
         """The user's model, on the same memory as far as it can be."""
-        model = adapters.merged(private_copy(self.loaded))
+        model = text_side(adapters.merged(private_copy(self.loaded)))
         if model.dtype != self.dtype:  # Buffers stay: rotary frequencies need their float32.
             for parameter in model.parameters():
                 parameter.data = parameter.data.to(self.dtype)
@@ -101,26 +104,57 @@ class Checkpoint:
         return model if stays else model.to(self.engine.device)
 
     def _open(self) -> Unfilled:
-        is_prequantized = getattr(self.config, "quantization_config", None) is not None
-        # An adapter is merged in the dtype that it runs in.
-        dtype = (self._base == self.name and not is_prequantized and saved_dtype(self.name)) or self.dtype
+        dtype = self._dtype_to_read()
         model, report = self._read(dtype)
         missing = set(report["missing_keys"])
         if self._base != self.name:
             model, missing = adapters.apply(model, self.name, missing)
         self._refuse_missing(missing)
         model.eval().requires_grad_(False)
-        if is_prequantized:
-            return Unfilled(model)
+        if self._stored_quantization:
+            return Unfilled(text_side(model))
         weights = {name: parameter.data for name, parameter in model.named_parameters()}
-        return Unfilled(model if dtype == self.dtype else hollow(model, self.dtype), weights.pop)
+        return Unfilled(text_side(model if dtype == self.dtype else hollow(model, self.dtype)), weights.pop)
 
     def _read(self, dtype: torch.dtype) -> tuple[PreTrainedModel, dict[str, Any]]:
         """The model as transformers loads it, and its report of missing and unexpected weights."""
-        model, report = self.auto_class.from_pretrained(
-            self._base, config=self.config, dtype=dtype, trust_remote_code=self._trust, output_loading_info=True
-        )
+        name, options = self._source()
+        try:
+            model, report = self.auto_class.from_pretrained(
+                name,
+                **options,
+                config=self.config,
+                dtype=dtype,
+                trust_remote_code=self._trust,
+                output_loading_info=True,
+            )
+        except ImportError as error:
+            what = f"is quantised with {self._stored_quantization}, and " if self._stored_quantization else ""
+            raise ModelError(f"{self.name} {what}needs a package that is missing ({summary(error)})") from error
         return model, report
+
+    def _source(self) -> tuple[str, dict[str, Any]]:
+        """Where the weights are, and how to read them. Those that are quantised may not be movable afterwards."""
+        return self._base, {"device_map": {"": self.engine.device}} if self._stored_quantization else {}
+
+    def _dtype_to_read(self) -> torch.dtype:
+        """The files' own, so that they are only mapped. But an adapter is merged in the dtype that it runs in."""
+        is_plain = self._base == self.name and not self._stored_quantization
+        return (saved_dtype(self.name) if is_plain else None) or self.dtype
+
+    @property
+    def _stored_quantization(self) -> str | None:
+        """The method by which the checkpoint's makers quantised it, if they did."""
+        parts = (self.config, self.config.get_text_config())
+        settings = next(filter(None, (getattr(part, "quantization_config", None) for part in parts)), None)
+        return None if settings is None else str(dict(settings).get("quant_method", "bitsandbytes"))
+
+    def _check_stored_quantization(self) -> None:
+        method = self._stored_quantization
+        if method and self.quantize:
+            raise InputError(f"{self.name} is quantised already, with {method}: leave out quantize.")
+        if method and not any(known.startswith(method) for known in AUTO_QUANTIZER_MAPPING):  # It would be ignored.
+            raise ModelError(f"{self.name} is quantised with {method}, which transformers cannot read: use another.")
 
     def _refuse_missing(self, missing: set[str]) -> None:
         if missing:
@@ -140,6 +174,12 @@ class Checkpoint:
             return type(adapters.unwrapped(self.loaded)).__name__
         return (self.config.architectures or [""])[0]
 
+    def _find_base(self) -> str:
+        """Where the whole model is: under this name, or under its base's if this is an adapter."""
+        if is_gguf(self.name):
+            raise ModelError(f"{self.name} is a GGUF file, which loads only as a policy: use its safetensors.")
+        return self.name if find_adapter_config_file(self.name) is None else adapters.base_of(self.name)
+
     def _read_config(self) -> PreTrainedConfig:
         if Path(self._base).is_dir() and not Path(self._base, "config.json").exists():
             raise ModelError(f"The folder {self._base} has no config.json: name one that save_pretrained wrote.")
@@ -148,16 +188,21 @@ class Checkpoint:
         custom = [name for name in names if not hasattr(transformers, name)]
         if custom and not (self._trust and self.auto_class.__name__ in getattr(config, "auto_map", {})):
             advice = "if it ships code that you trust, set trust_remote_code"
+            if self._trust:
+                advice = f"its own code offers no {self.auto_class.__name__}, so upgrade transformers or use another"
             raise ModelError(f"{self.name} is a {custom[0]}, which transformers does not have: {advice}.")
         return config
 
-    def _find(self, name: str | os.PathLike[str] | None) -> Any:
-        """The tokenizer. An adapter need not have its own."""
-        if name is None and self.loaded is not None and not self.config.name_or_path:
+    def _own_tokenizer(self) -> Any:
+        """An adapter need not have one of its own."""
+        if self.loaded is not None and not self.config.name_or_path:
             raise FileNotFoundError("the model was not loaded from anywhere")
-        if name is None and self._base != self.name and not adapters.has_tokenizer(self.name):
-            name = self._base
-        tokenizer = AutoTokenizer.from_pretrained(name or self.name, trust_remote_code=self._trust)
+        uses_base = self._base != self.name and not adapters.has_tokenizer(self.name)
+        return self._read_tokenizer(self._base if uses_base else self.name)
+
+    def _read_tokenizer(self, name: str | os.PathLike[str]) -> Any:
+        # mistral-common's wrapper, which transformers prefers where it is installed, hides the vocabulary.
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=self._trust, mistral_format=False)
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # Without its files, a tokenizer loads empty.
             raise FileNotFoundError("it has no tokenizer files")
         return tokenizer
@@ -179,23 +224,32 @@ class PolicyCheckpoint(Checkpoint):
     auto_class = transformers.AutoModelForCausalLM
 
     def chat(self, template: str | None = None, context: int | None = None) -> Chat:
+        """How to talk to the model. A `template` or a `context` that is given replaces its own."""
         return Chat(self.tokenizer, context or self.context, self._end_tokens(), template)
 
     def _check_kind(self) -> None:
         generates = self._architecture.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration"))
         if self.config.is_encoder_decoder or (self._architecture and not generates):
             raise ModelError(f"{self.name} is a {self._architecture}, not a causal language model: use a chat model.")
+        kind = type(self.config)
+        if (
+            kind in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+            and kind not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        ):
+            self.auto_class = transformers.AutoModelForImageTextToText
 
     def _end_tokens(self) -> frozenset[int]:
-        sources = [self.tokenizer, self.config.get_text_config(), getattr(self.loaded, "generation_config", None)]
+        stated = [getattr(source, "eos_token_id", None) for source in (self.tokenizer, self.config.get_text_config())]
+        listed = [item if isinstance(item, list) else [item] for item in (*stated, self._further_end_tokens())]
+        size = self.config.get_text_config().vocab_size
+        return frozenset(token for tokens in listed for token in tokens if token is not None and token < size)
+
+    def _further_end_tokens(self) -> list[int] | int | None:
+        settings = getattr(self.loaded, "generation_config", None)
         if self.loaded is None:
             with suppress(OSError):  # The file is optional.
-                sources.append(GenerationConfig.from_pretrained(self._base))
-        listed = [getattr(source, "eos_token_id", None) for source in sources]
-        tokens = {
-            token for item in listed if item is not None for token in (item if isinstance(item, list) else [item])
-        }
-        return frozenset(token for token in tokens if token < self.config.get_text_config().vocab_size)
+                settings = GenerationConfig.from_pretrained(self._base)
+        return getattr(settings, "eos_token_id", None)
 
 
 class RewardCheckpoint(Checkpoint):
@@ -234,6 +288,11 @@ class RewardCheckpoint(Checkpoint):
             kind = f"a {self._architecture or 'model'} with no trained score head"
             raise ModelError(f"{self.name} is {kind}, so it cannot be a reward: use a reward model or a classifier.")
         self.config.num_labels = adapters.head_size(self.name)
+
+
+def is_gguf(model: object) -> bool:
+    """Whether a model is named as a GGUF file."""
+    return isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".gguf")
 
 
 def check_quantizable(device: torch.device, dtype: torch.dtype | None) -> None:

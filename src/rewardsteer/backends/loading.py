@@ -13,7 +13,7 @@ from rewardsteer.tokenization.chat import Chat
 if TYPE_CHECKING:
     import torch
 
-    from rewardsteer.backends.checkpoint import RewardCheckpoint
+    from rewardsteer.backends.checkpoint import PolicyCheckpoint, RewardCheckpoint
     from rewardsteer.backends.remote.client import Client
 
 QUANTIZATIONS = ("int8", "int4")
@@ -55,10 +55,9 @@ class Location:
         """Find and check the model as a policy."""
         if self.base_url is not None:
             return self._remote_policy(client_for(self.base_url), chat_template)
-        from rewardsteer.backends.checkpoint import PolicyCheckpoint
         from rewardsteer.backends.local import LocalPolicy
 
-        checkpoint = PolicyCheckpoint(
+        checkpoint = _policy_kind(self.model)(
             self.model, self.tokenizer, self.device, self.dtype, self.trust_remote_code, self.quantize
         )
         chat = checkpoint.chat(chat_template)
@@ -86,9 +85,7 @@ class Location:
                 raise InputError("A chat API takes its model's name, and has its own template and tokenizer.")
             api = ChatApi(client, self.model)
             return FoundPolicy(api.chat, lambda: api)
-        from rewardsteer.backends.checkpoint import PolicyCheckpoint
-
-        checkpoint = PolicyCheckpoint(self._files, self.tokenizer, "cpu", None, self.trust_remote_code)
+        checkpoint = _policy_kind(self._files)(self._files, self.tokenizer, "cpu", None, self.trust_remote_code)
         event_loop.run(check_tokenizer(dialect, checkpoint.tokenizer, checkpoint.name))
         chat = checkpoint.chat(chat_template, dialect.context)
         return FoundPolicy(chat, lambda: RemotePolicy(dialect, chat))
@@ -109,6 +106,16 @@ class Location:
     def _files(self) -> Any:
         """A server may know the model by a name that the hub does not. Then `tokenizer` says where it is."""
         return self.tokenizer if isinstance(self.tokenizer, str) else self.model
+
+
+def _policy_kind(model: object) -> "type[PolicyCheckpoint]":
+    from rewardsteer.backends.checkpoint import PolicyCheckpoint, is_gguf
+
+    if not is_gguf(model):
+        return PolicyCheckpoint
+    from rewardsteer.backends.gguf_checkpoint import GgufCheckpoint
+
+    return GgufCheckpoint
 
 
 def client_for(base_url: str | Endpoint) -> "Client":

@@ -16,6 +16,7 @@ from transformers import PreTrainedModel
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 FLOATS = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
+TOWERS = ("vision_", "visual", "audio_", "multi_modal_projector")
 
 
 class Unfilled(NamedTuple):
@@ -57,3 +58,12 @@ def hollow(like: PreTrainedModel, dtype: torch.dtype) -> PreTrainedModel:
     kind: Any = type(like)
     model: PreTrainedModel = kind.from_pretrained(None, config=like.config, state_dict=state, dtype=dtype)
     return model.requires_grad_(False)
+
+
+def text_side(model: PreTrainedModel) -> PreTrainedModel:
+    """The model, without the towers that a multimodal one has for images and sound. Text never reaches them."""
+    body = model.base_model
+    if isinstance(getattr(body, "language_model", None), nn.Module):
+        for name in [name for name, _ in body.named_children() if name.startswith(TOWERS)]:
+            setattr(body, name, None)
+    return model

@@ -15,16 +15,7 @@ from support import SMOL, reference, tiny
 from support.attention import check, random_step
 
 pytest.importorskip("llvmlite")
-from rewardsteer.engine.cpu import (
-    attention_kernel,
-    compiling,
-    elementwise,
-    integer_matmul,
-    matmul,
-    panels,
-    rounding,
-    vectors,
-)
+from rewardsteer.engine.cpu import attention_kernel, compiling, elementwise, matmul, panels, vectors
 from rewardsteer.engine.cpu.attention import NativeAttention
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -35,7 +26,7 @@ WIDE = {"hidden_size": 128, "head_dim": 64, "num_attention_heads": 2, "num_key_v
 def lanes(request):
     """LLVM splits vectors that are too wide for the processor."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in (attention_kernel, compiling, integer_matmul, matmul, panels, rounding, vectors):
+        for module in (attention_kernel, compiling, matmul, panels, vectors):
             patch.setattr(module, "lanes", lambda: request.param)
         forget_kernels()
         yield request.param
@@ -46,8 +37,6 @@ def forget_kernels():
     for kernel in (
         attention_kernel.attention_kernel,
         matmul._product_kernel,
-        integer_matmul._product_kernel,
-        rounding.block_kernel,
         elementwise._norm_kernel,
         elementwise._gate_kernel,
         elementwise._rotary_kernel,
@@ -109,6 +98,7 @@ def test_products(lanes, dtype, origin, rows, inputs, outputs, has_bias):
     x, multiply = torch.randn(1, rows, inputs).to(dtype), matmul.NativeMultiplier([weight], bias, dtype)
     plain = torch.nn.functional.linear(x.double(), weight.double(), bias if bias is None else bias.double())
     torch.testing.assert_close(multiply(x).double(), plain, rtol=1e-5 if dtype == torch.float32 else 2**-7.9, atol=1e-4)
+    assert torch.equal(multiply.rows(torch.arange(outputs)), weight)
     assert multiply._panels.nbytes == multiply._width * inputs * origin.itemsize
     assert torch.equal(multiply(x[:, -1:]), multiply(x)[:, -1:])  # A row's neighbours do not change it.
 
@@ -133,6 +123,43 @@ def test_every_architecture_equals_stock_on_the_kernels(name, tokenizer):
     rotary = type(users[0]).forward.__globals__.get("apply_rotary_pos_emb")
     assert isinstance(rotary, functools.partial) == (name not in ("gpt2", "opt"))
     assert not isinstance(modeling_llama.apply_rotary_pos_emb, functools.partial)
+
+
+def fail(*_):
+    raise RuntimeError("the test says so")
+
+
+@pytest.mark.parametrize(
+    ("target", "path"),
+    [
+        ("elementwise.rotate", "attention kernel"),
+        ("attention.NativeAttention.__call__", "fused layers, torch attention"),
+    ],
+)
+def test_a_kernel_that_fails_is_given_up_alone_with_a_warning(target, path, tokenizer, monkeypatch, caplog):
+    model = tiny.policy(**WIDE)
+    Steerer(model, tokenizer=tokenizer)  # A stand-in that fails its own trial is left out with no harm done.
+    monkeypatch.setattr(f"rewardsteer.engine.cpu.{target}", fail)
+    steerer = Steerer(model, tokenizer=tokenizer)
+    assert steerer.backend.path.endswith(f"products, {path}") and "the test says so" in caplog.text
+    expected = reference.greedy(model, reference.chat_ids(tokenizer, "Hi"), 8)
+    assert steerer.generate("Hi", temperature=0, max_tokens=8).token_ids == expected
+
+
+@pytest.mark.skipif(not can_pack(torch.device("cpu"), torch.float32), reason="needs an x86 processor")
+def test_products_that_fail_make_way_for_onednns(tokenizer, monkeypatch, caplog):
+    class Wrong(matmul.NativeMultiplier):
+        def __call__(self, x):
+            return -super().__call__(x)
+
+    monkeypatch.setattr(matmul, "NativeMultiplier", Wrong)
+    model = tiny.policy(tie_word_embeddings=True, **WIDE)
+    steerer = Steerer(model, tokenizer=tokenizer)
+    assert steerer.backend.path == "oneDNN products, fused layers, attention kernel"
+    assert "without packed products" in caplog.text
+    prompt = "A prompt whose length is not one of the usual ones."
+    expected = reference.greedy(model, reference.chat_ids(tokenizer, prompt), 8)
+    assert steerer.generate(prompt, temperature=0, max_tokens=8).token_ids == expected
 
 
 @pytest.mark.hub

@@ -21,7 +21,7 @@ ROTARY = "apply_rotary_pos_emb"
 
 
 def fuse(model: nn.Module) -> None:
-    """In place, and for inference only."""
+    """Put the kernels in the model, in place and for inference only."""
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if not any(map(is_hooked, child.modules())) and (fused := _norm_for(child) or _mlp_for(child)):
@@ -31,9 +31,13 @@ def fuse(model: nn.Module) -> None:
 
 
 class FusedNorm(nn.Module):
+    """An RMS norm in one kernel."""
+
     def __init__(self, original: Any) -> None:
         super().__init__()
-        self.original, self.weight, self._epsilon = original, original.weight, original.variance_epsilon
+        self.original = original
+        self.weight = original.weight
+        self._epsilon = original.variance_epsilon
 
     def forward(self, x: Tensor) -> Tensor:
         fitting = x.dtype == self.weight.dtype and x.shape[-1:] == self.weight.shape
@@ -41,9 +45,12 @@ class FusedNorm(nn.Module):
 
 
 class FusedMlp(nn.Module):
+    """A gated MLP as two products with one kernel between them."""
+
     def __init__(self, original: Any) -> None:
         super().__init__()
-        self._both, self._down = original.gate_proj.product, original.down_proj.product
+        self._both = original.gate_proj.product
+        self._down = original.down_proj.product
 
     def forward(self, x: Tensor) -> Tensor:
         down: Tensor = self._down.whole(elementwise.gate(self._both.whole(x)))
@@ -53,8 +60,8 @@ class FusedMlp(nn.Module):
 def _norm_for(module: Any) -> nn.Module | None:
     if not type(module).__name__.endswith("RMSNorm") or not hasattr(module, "variance_epsilon"):
         return None
-    weight = module.weight
-    if weight.ndim != 1 or not weight.is_contiguous() or not fits(weight.dtype, len(weight)):
+    weight = getattr(module, "weight", None)
+    if weight is None or weight.ndim != 1 or not weight.is_contiguous() or not fits(weight.dtype, len(weight)):
         return None
     # Epsilon counts only for the tiny row.
     trial = (torch.linspace(-1, 2, len(weight)) * torch.tensor([[1e-4], [10.0]])).to(weight.dtype)

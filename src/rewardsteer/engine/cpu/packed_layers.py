@@ -20,6 +20,7 @@ class PackedWeight(Tensor):
     of the values from `unpack`, which is right but slow.
     """
 
+    _is_param = True  # how torch knows a parameter of another class
     multiplier: Multiplier
     unpack: Callable[[], Tensor]
     shortcuts: Shortcuts
