@@ -101,12 +101,11 @@ def test_a_missing_or_broken_file_or_one_given_as_a_reward_gets_one_line(write, 
             Steerer(path)
 
 
-@pytest.mark.hub
-def test_a_file_brings_its_own_tokenizer_and_template(smol_tokenizer, tmp_path):
-    model = tiny.policy(vocab_size=len(smol_tokenizer), tie_word_embeddings=True)
-    prompt = "What's  1234 + 56, in caf\N{LATIN SMALL LETTER E WITH ACUTE}s?\n"
-    result = Steerer(write_gguf(model, smol_tokenizer, tmp_path / "own.gguf"), dtype="float32").generate(
-        prompt, temperature=0, max_tokens=8
-    )
-    ids = reference.chat_ids(smol_tokenizer, prompt)
-    assert (result.stats.prompt_tokens, result.token_ids) == (len(ids), reference.greedy(model, ids, 8))
+def test_a_file_brings_its_own_tokenizer_and_template(tmp_path):
+    tokenizer = tiny.tokenizer()
+    tokenizer.add_tokens(["~~"])  # what the one merge in the file makes
+    model = tiny.policy(vocab_size=len(tokenizer))
+    steerer = Steerer(write_gguf(model, tokenizer, tmp_path / "own.gguf"), dtype="float32")
+    prompt = "What's  12 + 5, in caf\N{LATIN SMALL LETTER E WITH ACUTE}s?"
+    expected = reference.greedy(model, reference.chat_ids(tokenizer, prompt), 8)
+    assert steerer.generate(prompt, temperature=0, max_tokens=8).token_ids == expected

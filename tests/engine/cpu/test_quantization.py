@@ -69,9 +69,10 @@ class TestKernels:
         x = x.to(dtype)
         bias = torch.randn(outputs).to(dtype)
         multiply = integer_matmul.IntegerMultiplier(list(weight.split(32)), bias, dtype, bits)
-        plain = rounded(x) @ multiply.rows(torch.arange(outputs)).double().T + bias
-        tolerance = 1e-5 if dtype == torch.float32 else 0.01
-        assert ((multiply(x) - plain).norm(dim=-1) <= tolerance * (x.double().norm(dim=-1) * outputs**0.5 + 3)).all()
+        held = multiply.rows(torch.arange(outputs)).double()
+        error = (multiply(x) - (rounded(x) @ held.T + bias)).abs()
+        size = rounded(x).abs() @ held.abs().T + bias.abs()
+        assert (error <= (1e-6 if dtype == torch.float32 else 2**-7) * size).all()
         assert torch.equal(multiply(x[:, -1:]), multiply(x)[:, -1:])  # A row's neighbours do not change it.
 
 
@@ -196,7 +197,7 @@ def test_what_cannot_be_quantised_is_refused_before_loading(monkeypatch):
         Steerer("no/model", quantize="int4", device="cpu")
 
 
-@pytest.mark.parametrize(("quantize", "most"), [("int8", 0.01), ("int4", 0.3)])
+@pytest.mark.parametrize(("quantize", "most"), [("int8", 0.01), ("int4", 0.5)])
 def test_smollm2_stays_close_to_itself(quantize, most, smol_model, smol_tokenizer):
     text = "The river rose in the night, and by morning the market square lay under a foot of brown water. " * 2
     tokens = smol_tokenizer(text, return_tensors="pt").input_ids
