@@ -50,6 +50,13 @@ def test_it_resumes_and_rows_bring_requirements_and_columns(tmp_path):
         answer_file(source, out, reward=correct)
 
 
+def test_a_spreadsheets_cells_hold_schemas_and_choices(tmp_path):
+    rows = ['A;4;{"type": "integer"};', 'B;x;{"type": "integer"};', "C;no;;yes, no", 'D;b;;["a, b", "c"]']
+    (tmp_path / "in.csv").write_text("\n".join(["prompt;response;JSON Schema;choice", *rows]))
+    assert score_file(tmp_path / "in.csv", tmp_path / "out.jsonl").failed == 0
+    assert [row["satisfied"] for row in read(tmp_path / "out.jsonl")] == [True, False, True, False]
+
+
 @pytest.mark.parametrize(
     ("header", "options", "message"),
     [

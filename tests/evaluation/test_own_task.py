@@ -93,6 +93,14 @@ def test_a_function_is_known_by_its_code_and_by_what_it_uses():
     assert contents(sources[0], model=loaded) != contents(sources[0], model=loaded)
 
 
+def test_an_edited_requirement_makes_another_run(tmp_path):
+    found = []
+    for limit in (5, 5, 6):
+        (tmp_path / "brevity.py").write_text(f"def is_short(prompt, response): return len(response) < {limit}")
+        found += [run.contents for run in read_runs("sums.csv", None, {"require": "brevity:is_short"}, {})]
+    assert found[0] == found[1] != found[2]
+
+
 @pytest.mark.parametrize(
     ("task", "options", "message"),
     [

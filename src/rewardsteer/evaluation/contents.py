@@ -45,8 +45,10 @@ def _model_files(config: RunConfig) -> list[Path]:
 
 
 def _modules(config: RunConfig) -> list[Path]:
-    """The files of the modules that define the user's method, and the rewards that are named as module:Name."""
+    """The files of the modules that define the user's method, and whatever is named as module:Name."""
     names = [spec.model.partition(":")[0] for spec in config.rewards.values() if spec.own and ":" in spec.model]
+    required = [each for each in config.given.get("require", ()) if isinstance(each, str)]
+    names += [text.partition(":")[0] for text in required if not {"<", ">"} & set(text)]  # A threshold's is a reward's.
     own = [name for name in (type(config.steer.method).__module__, *names) if name.partition(".")[0] != "rewardsteer"]
     return [Path(source) for name in own if (source := getattr(sys.modules.get(name), "__file__", None))]
 
