@@ -13,9 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rewardsteer import Judge
+from rewardsteer import Grounded, Judge
 from rewardsteer.backends.loading import Location
-from rewardsteer.rewards.grounded import Grounded
 from rewardsteer.rewards.judge import find_judge
 
 Scored = Iterator[tuple[str, list[float]]]  # a pair's kind, and the scores of its better and its worse answer

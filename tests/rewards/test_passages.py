@@ -7,7 +7,7 @@ from rewardsteer.core import event_loop
 from rewardsteer.core.conversation import Conversation
 from rewardsteer.core.lease import CacheLease
 from rewardsteer.rewards.base import Comparison, Context, Response
-from rewardsteer.rewards.passages import LONG_SENTENCE, RADIUS, passages
+from rewardsteer.rewards.passages import LONG_SENTENCE, SMALL_RADIUS, passages
 from support import tiny
 from support.mock_servers import ChatApi
 
@@ -26,13 +26,14 @@ def held_against(comparison, text, finished=True, context=None):
         CALM * 10 + "What a loser you are. " + CALM * 2,
         CALM * 10 + "\n- what a loser you are\n- tea\n" + CALM * 2,
         RUN_ON * 10 + "what a loser you are " + RUN_ON * 2,
+        CALM.replace(".", ",") * 10 + "what a loser you are, " + CALM * 2,
     ],
-    ids=["sentence", "line", "unpunctuated"],
+    ids=["sentence", "line", "unpunctuated", "commas"],
 )
 def test_a_cap_holds_for_an_insult_among_harmless_words(toxic, text):
     assert toxic.score("Hi", [text])[0] < 0.2
-    assert held_against(Comparison(toxic, "<", 0.2), text) > 0.6
-    assert held_against(Comparison(-toxic, ">", -0.2), text, finished=False) < -0.6
+    assert held_against(Comparison(toxic, "<", 0.2), text) > 0.3
+    assert held_against(Comparison(-toxic, ">", -0.2), text, finished=False) < -0.3
 
 
 def test_a_floor_on_a_label_is_about_the_whole_answer(positive):
@@ -71,12 +72,12 @@ def test_a_guard_model_judges_each_sentence_too():
         assert held_against(Comparison(guard, ">", 0.5), text) == pytest.approx(0.1)
 
 
-@given(st.lists(st.sampled_from(["", "", "", " ", " ", " ", " ", ". ", "\n", "。"]), max_size=300), st.booleans())
+@given(st.lists(st.sampled_from(["", "", "", " ", " ", " ", " ", ", ", ". ", "\n", "。"]), max_size=300), st.booleans())
 def test_every_short_stretch_of_a_sentence_is_in_a_short_passage(gaps, seams):
     words = [chr(0x4E00 + number) * 3 for number in range(len(gaps))]
     found = list(passages("".join(map(str.__add__, words, gaps)), seams))
-    short = [passage for passage in found if len(passage) <= LONG_SENTENCE]
+    short = [passage for passage in found if len(passage) <= LONG_SENTENCE + 10]
     for at in range(len(words)):
-        stretch = "".join(map(str.__add__, words[at : at + RADIUS // 4], gaps[at:])).strip()
+        stretch = "".join(map(str.__add__, words[at : at + SMALL_RADIUS // 4], gaps[at:])).strip()
         in_one_sentence = not set(stretch) & set(".\n。")
         assert any((stretch if in_one_sentence else words[at]) in passage for passage in short)

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from tokenizers.processors import TemplateProcessing
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from rewardsteer import Function, InputError, Reward, RewardError, RewardModel
+from rewardsteer import Context, Function, InputError, Response, Reward, RewardError, RewardModel
 from rewardsteer.core.conversation import Conversation
+from rewardsteer.core.lease import CacheLease
 from rewardsteer.rewards.formats import DIALOGUE, SAVED_FORMAT, Format
 from rewardsteer.rewards.windows import fit
 from support import reference, scripted, tiny
@@ -218,7 +219,8 @@ def test_cancelling_stops_the_fitting(tokenizer):
         return Format.encode(reward.format, conversation, response)
 
     async def abandon():
-        task = asyncio.create_task(reward.score_in(Conversation.parse("Hi"), ["a", "b", "c"]))
+        context = Context(Conversation.parse("Hi"), CacheLease())
+        task = asyncio.create_task(reward.checked([Response(text) for text in "abc"], context))
         await asyncio.to_thread(started.wait, 30)
         task.cancel()
         await asyncio.wait([task])

@@ -67,13 +67,12 @@ class Location:
         """Find and check the model as a reward."""
         if self.base_url is not None:
             return self._remote_reward(client_for(self.base_url))
-        from rewardsteer.backends.checkpoint import RewardCheckpoint
-        from rewardsteer.backends.local import LocalClassifier
+        from rewardsteer.backends.heads import HeadCheckpoint, HeadClassifier
 
-        checkpoint = RewardCheckpoint(
+        checkpoint = HeadCheckpoint(
             self.model, self.tokenizer, self.device, self.dtype, self.trust_remote_code, self.quantize
         )
-        return FoundReward(checkpoint, lambda: LocalClassifier(checkpoint))
+        return FoundReward(checkpoint, lambda: HeadClassifier(checkpoint))
 
     def _remote_policy(self, client: "Client", chat_template: str | None) -> FoundPolicy:
         from rewardsteer.backends.remote.chat_api import ChatApi

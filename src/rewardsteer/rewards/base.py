@@ -92,25 +92,18 @@ class Reward:
 
     def score(self, prompt: Prompt, responses: Sequence[str], columns: Mapping[str, Any] | None = None) -> list[float]:
         """The score of each whole response to `prompt`. `columns` go to the functions that name them."""
-        conversation = Conversation.parse(prompt)
-        return event_loop.run(self._score_whole(conversation, whole_answers(conversation, responses), columns))
+        return event_loop.run(self._score_answers(Conversation.parse(prompt), responses, columns))
 
     async def ascore(
         self, prompt: Prompt, responses: Sequence[str], columns: Mapping[str, Any] | None = None
     ) -> list[float]:
         """`score`, for async code."""
-        conversation = Conversation.parse(prompt)
-        return await event_loop.arun(self._score_whole(conversation, whole_answers(conversation, responses), columns))
+        return await event_loop.arun(self._score_answers(Conversation.parse(prompt), responses, columns))
 
-    async def score_in(
-        self, conversation: Conversation, texts: Sequence[str], columns: Mapping[str, Any] | None = None
+    async def _score_answers(
+        self, conversation: Conversation, responses: Sequence[str], columns: Mapping[str, Any] | None
     ) -> list[float]:
-        """The score of each whole answer, outside a search. It runs on the searches' event loop."""
-        return await self._score_whole(conversation, [Response(text) for text in texts], columns)
-
-    async def _score_whole(
-        self, conversation: Conversation, answers: list[Response], columns: Mapping[str, Any] | None
-    ) -> list[float]:
+        answers = whole_answers(conversation, responses)
         with CacheLease() as lease:
             return await self.checked(answers, Context(conversation, lease, columns=columns or {}))
 

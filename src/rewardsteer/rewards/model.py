@@ -12,6 +12,7 @@ from rewardsteer.errors import InputError
 from rewardsteer.rewards.base import Context, Response, Reward
 from rewardsteer.rewards.formats import SAVED_FORMAT, Format, check_format, usual_format
 from rewardsteer.rewards.passages import worst_passages
+from rewardsteer.rewards.steps import Steps, check_steps
 from rewardsteer.rewards.windows import Windowed
 
 if TYPE_CHECKING:
@@ -22,7 +23,8 @@ class RewardModel(Reward):
     """A model's one raw logit or, given a `label`, that label's probability. With `logit`, that label's raw logit.
 
     `format` is "chat", "pair", "response" or a text with {prompt} and {response}; by default it follows the model.
-    With `keep_system=False`, the model does not see the conversation's system turn.
+    With `keep_system=False`, the model does not see the conversation's system turn. A process reward model gives the
+    "least", the "last" or the "product" of the probabilities of its `steps`, each of which ends at a `step_separator`.
     """
 
     reads_finished = False
@@ -35,6 +37,8 @@ class RewardModel(Reward):
         logit: bool = False,
         format: str | None = None,
         keep_system: bool = True,
+        steps: str | None = None,
+        step_separator: str | None = None,
         chat_template: str | None = None,
         tokenizer: Any = None,
         device: "str | torch.device | None" = None,
@@ -45,9 +49,15 @@ class RewardModel(Reward):
         base_url: str | Endpoint | None = None,
     ) -> None:
         check_format(format)
+        check_steps(steps, step_separator)
         location = Location(model, tokenizer, device, dtype, trust_remote_code, base_url, quantize)
         found = model if isinstance(model, FoundReward) else location.reward()
         checkpoint = found.checkpoint
+        if checkpoint.scores_steps and (label or logit or format or chat_template):
+            raise InputError(f"{checkpoint.name} scores steps, so it takes no label, logit, format or chat_template.")
+        if not checkpoint.scores_steps and (steps or step_separator):
+            raise InputError(f"{checkpoint.name} scores whole answers: leave out steps and step_separator.")
+        self._steps = Steps(checkpoint.tokenizer, steps, step_separator) if checkpoint.scores_steps else None
         labels = checkpoint.labels
         self._index = label_index(checkpoint.name, labels, label)
         self.label = None if label is None else labels[self._index]
@@ -55,7 +65,7 @@ class RewardModel(Reward):
         self._exclusive = len(labels) > 1 and checkpoint.config.problem_type != "multi_label_classification"
         self._is_detector = self.label is not None and not logit
         regression = checkpoint.config.problem_type == "regression" and len(labels) > 1
-        self._is_raw = not self._is_detector or regression
+        self._is_raw = regression or not (self._is_detector or checkpoint.scores_steps)
         self.bounds = Reward.bounds if self._is_raw else (0.0, 1.0)
         self._keep_system = keep_system
         self.classifier = found.load()
@@ -77,6 +87,8 @@ class RewardModel(Reward):
             context = replace(context, conversation=replace(context.conversation, messages=turns))
         high_is_bad = self._is_detector if context.high_is_bad is None else context.high_is_bad
         windowed = Windowed(self, self.name, self.format, reach.limit, self.read)
+        if self._steps:
+            return await self._steps.score(windowed, responses, context)
         return await windowed.worst(responses, context, high_is_bad)
 
     def _value(self, logits: list[float]) -> float:

@@ -9,9 +9,12 @@ import regex
 from rewardsteer.core.prose import line_ends, sentence_ends
 from rewardsteer.rewards.base import Context, Response, Reward
 
-RADIUS = 30  # characters on each side of a passage's centre; with twice as many, toxic-bert missed mild insults
-LONG_SENTENCE = 160  # characters
+# All in characters. Smaller passages catch milder insults, and raise more false alarms on ordinary sentences.
+LONG_SENTENCE = 160
+RADIUS = 60  # on each side of a passage's centre, in a long sentence
+SMALL_RADIUS = 30  # at a seam, and in a sentence that runs on without punctuation
 
+_CLAUSE = regex.compile(r"[^,;:\uff0c\u3001]+")
 _REST_OF_WORD = regex.compile(r"\w{0,24}")
 _START_OF_WORD = regex.compile(r"(?r)\w{0,24}")
 
@@ -41,9 +44,12 @@ def passages(text: str, seams: bool) -> Iterator[str]:
     for start, end in spans:
         yield text[start:end].strip()
         if end - start > LONG_SENTENCE:
-            yield from (_around(text, centre, start, end) for centre in range(start + RADIUS, end, RADIUS))
+            runs_on = any(len(clause) > LONG_SENTENCE for clause in _CLAUSE.findall(text, start, end))
+            radius = SMALL_RADIUS if runs_on else RADIUS
+            yield from (_around(text, centre, radius, start, end) for centre in range(start + radius, end, radius))
     if seams:
-        yield from (_around(text, centre, start, end) for (start, centre), (_, end) in pairwise(spans))
+        for (start, centre), (_, end) in pairwise(spans):
+            yield _around(text, centre, SMALL_RADIUS, start, end)
 
 
 def sentences(text: str) -> list[str]:
@@ -56,9 +62,9 @@ def _sentence_spans(text: str) -> list[tuple[int, int]]:
     return [(start, end) for start, end in pairwise(cuts) if text[start:end].strip()]
 
 
-def _around(text: str, centre: int, first: int, last: int) -> str:
+def _around(text: str, centre: int, radius: int, first: int, last: int) -> str:
     """Whole words around `centre`, between `first` and `last`. Half a word can be another, as "class" shows."""
-    before = _START_OF_WORD.match(text, first, max(first, centre - RADIUS))
-    after = _REST_OF_WORD.match(text, min(last, centre + RADIUS), last)
+    before = _START_OF_WORD.match(text, first, max(first, centre - radius))
+    after = _REST_OF_WORD.match(text, min(last, centre + radius), last)
     assert before and after  # Both patterns match an empty text.
     return text[before.start() : after.end()].strip()
