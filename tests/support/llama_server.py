@@ -9,6 +9,7 @@ import urllib.request
 from contextlib import contextmanager, suppress
 
 import gguf
+import psutil
 import pytest
 
 PROGRAM = shutil.which("llama-server")
@@ -56,8 +57,9 @@ def write_gguf(model, tokenizer, path):
 
 
 @contextmanager
-def llama_server(weights, *options):
-    command = [PROGRAM, "-m", weights, "--host", "127.0.0.1", "--port", 0, "-np", 4, "-c", 4096, "--no-webui"]
+def llama_server(weights, *options, as_router=False):
+    source = ("--models-dir", weights.parent) if as_router else ("-m", weights)
+    command = [PROGRAM, *source, "--host", "127.0.0.1", "--port", 0, "-np", 4, "-c", 4096, "--no-webui"]
     command += ["-fa", "off", "-ctk", "f32", "-ctv", "f32", *options]
     log = weights.with_name(f"{time.monotonic_ns()}.log")
     with log.open("w") as file, subprocess.Popen(list(map(str, command)), stdout=file, stderr=file) as process:
@@ -65,7 +67,9 @@ def llama_server(weights, *options):
             process.url = _ready(process, log)
             yield process
         finally:
-            process.kill()
+            if process.poll() is None:
+                for each in [*psutil.Process(process.pid).children(), process]:  # A router starts one for each model.
+                    each.kill()
 
 
 def _ready(process, log):

@@ -25,6 +25,7 @@ class Mock:
     """`faults` are raised or called, one for each POST, before it is served."""
 
     owner = "someone"
+    adapters = ()
 
     def __init__(self, model=None, key=None):
         self.model, self.key, self.tokenizer = model, key, tiny.tokenizer()
@@ -88,18 +89,25 @@ class Mock:
                 self.in_flight -= 1
 
     def on_v1_models(self, _):
-        return {"data": [{"id": "served", "root": "elsewhere", "owned_by": self.owner, "max_model_len": 512}]}
+        base = {"id": "served", "root": "elsewhere", "owned_by": self.owner, "max_model_len": 512}
+        return {
+            "data": [base, *(base | {"id": name, "parent": "served", "max_model_len": None} for name in self.adapters)]
+        }
 
     @torch.no_grad()
     def decode(self, prompt, count, how, seed):
         """Each token, with the logits before and after the bias. The default min-p stands for a model's own."""
         tokens, generator = list(prompt), torch.Generator().manual_seed(seed)
-        assert how["min_p"] == 0 and how["repetition_penalty"] == 1 and 0 < how["top_p"] <= 1 and how["top_k"] != 0
+        assert how["min_p"] == 0 and how["frequency_penalty"] == how["presence_penalty"] == 0
+        assert 0 < how["top_p"] <= 1 and how["top_k"] != 0
         for _ in range(count):
             raw = self.model(torch.tensor([tokens])).logits[0, -1]
             biased = raw.clone()
             for token, bias in (how["logit_bias"] or {}).items():
                 biased[int(token)] += bias
+            seen = torch.tensor(tokens).unique()
+            factor = how["repetition_penalty"]
+            biased[seen] = torch.where(biased[seen] < 0, biased[seen] * factor, biased[seen] / factor)
             odds = how["temperature"] and (biased / how["temperature"]).softmax(0)
             tokens.append(
                 int(torch.multinomial(odds, 1, generator=generator) if how["temperature"] else biased.argmax())
@@ -158,10 +166,14 @@ class Sglang(Mock):
         }
 
     def on_generate(self, body):
-        only(body, {"input_ids", "sampling_params", "return_logprob", "top_logprobs_num", "token_ids_logprob"})
+        assert len(body["input_ids"]) < 512 - 6
+        only(
+            body,
+            {"lora_path", "input_ids", "sampling_params", "return_logprob", "top_logprobs_num", "token_ids_logprob"},
+        )
         only(how := body["sampling_params"], SAMPLING | {"max_new_tokens", "sampling_seed", "no_stop_trim"})
         tokens, info = [], {"cached_tokens": 1, "output_top_logprobs": [], "output_token_ids_logprobs": []}
-        for token, _, biased in self.decode(body["input_ids"], how["max_new_tokens"], how, how["sampling_seed"]):
+        for token, _, biased in self.decode(body["input_ids"], how["max_new_tokens"], how, how.get("sampling_seed", 0)):
             odds = (biased / (how["temperature"] or 1)).log_softmax(0)  # after the bias, and tempered
             tokens.append(token)
             wanted = odds.topk(body["top_logprobs_num"]).indices.tolist(), body.get("token_ids_logprob") or []
@@ -170,7 +182,7 @@ class Sglang(Mock):
         return {"output_ids": tokens, "meta_info": info}
 
     def on_classify(self, body):
-        only(body, {"input_ids"})
+        only(body, {"input_ids", "lora_path"})
         return {"embedding": self.logits(body["input_ids"]).tolist(), "meta_info": {"cached_tokens": 0}}
 
 
@@ -192,3 +204,27 @@ class ChatApi(Mock):
             logprobs = {"content": [{"token": reply, "top_logprobs": tops}]}
         choice = {"message": {"content": reply}, "finish_reason": "stop", "logprobs": logprobs}
         return {"choices": [choice], "usage": {"total_tokens": 7}}
+
+
+class Ollama(ChatApi):
+    """It reads only the last 40 characters, unless its own route is told not to."""
+
+    def __init__(self):
+        super().__init__(lambda body: body["messages"][-1]["content"][-40:])
+
+    def on_v1_chat_completions(self, body):
+        return super().on_v1_chat_completions(body) | {"system_fingerprint": "fp_ollama"}
+
+    def on_api_chat(self, body):
+        only(
+            body, {"model", "messages", "options", "stream", "truncate", "shift", "format", "logprobs", "top_logprobs"}
+        )
+        assert body["stream"] is False
+        if body.get("truncate") is False and len(body["messages"][-1]["content"]) > 40:
+            raise Refusal(400, "the input length exceeds the context length")
+        return {
+            "message": {"content": self.reply(body)},
+            "done_reason": "stop",
+            "prompt_eval_count": 3,
+            "eval_count": 4,
+        }

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from rewardsteer.core.conversation import Message
 from rewardsteer.core.decoding import Decoding, Generated
@@ -64,19 +64,6 @@ class Backend(Protocol):
         """The untempered log-probability of each given token."""
 
 
-async def token_by_token(
-    backend: Backend, continuations: Sequence[Continuation], lease: CacheLease, usage: Usage
-) -> list[list[float]]:
-    """`Backend.logprobs` from one row for each token, for a backend that cannot read them in one pass."""
-    rows = [
-        Row(prefix + tokens[:at], Decoding(max_new=1, report_top=1, report_named=(token,)))
-        for prefix, tokens in continuations
-        for at, token in enumerate(tokens)
-    ]
-    steps = iter(await backend.generate(rows, lease, usage) if rows else ())
-    return [[next(steps).logprobs[0].named[token] for token in tokens] for _, tokens in continuations]
-
-
 class ChatReply(NamedTuple):
     """A chat API's whole answer."""
 
@@ -86,16 +73,6 @@ class ChatReply(NamedTuple):
     first_odds: dict[str, float] | None  # probabilities, by spelling, of the first token that is not blank
     tokens: int
     left_out: Sequence[str] = ()  # fields of the request that the server refused
-
-
-class Chatter:
-    """A backend that takes no token ids, and can only answer messages."""
-
-    async def ask(self, messages: Sequence[Message], max_tokens: int, top: int = 0, **sampling: Any) -> ChatReply:
-        raise NotImplementedError
-
-    def lacks(self, ability: str) -> NoReturn:
-        raise NotImplementedError
 
 
 class ChatBackend(Protocol):
@@ -150,7 +127,7 @@ Policy = Backend | ChatBackend
 
 def takes_tokens(policy: Policy) -> "TypeIs[Backend]":
     """Whether `policy` is a `Backend`, rather than a `ChatBackend`."""
-    return not isinstance(policy, Chatter)
+    return policy.chat is not None
 
 
 def has_template(policy: Policy) -> bool:

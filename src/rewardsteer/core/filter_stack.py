@@ -11,6 +11,7 @@ from rewardsteer.core.digest import digest
 from rewardsteer.core.token_filter import ANY_TOKEN, Mask, Penalty, allows, mask_of
 from rewardsteer.core.tokens import Tokens
 
+LEAST_LOGPROB = -1e4  # stands for a probability of 0, where one token must be drawn all the same
 MOST_REDRAWS = 8  # at one position, so that no filter can stall a step
 
 _cached_mask_of = lru_cache(256)(mask_of)
@@ -99,7 +100,8 @@ def draw(logprobs: Mapping[int, float], how: Decoding, generated: int) -> Pick:
     ranked = sorted(logprobs, key=lambda token: (-logprobs[token], token))
     token = ranked[0]
     if how.temperature >= COLDEST and len(ranked) > 1:
-        tempered = normalized({token: logprobs[token] / how.temperature for token in ranked[: how.top_k or None]})
+        floored = {token: max(logprobs[token], LEAST_LOGPROB) for token in ranked[: how.top_k or None]}
+        tempered = normalized({token: value / how.temperature for token, value in floored.items()})
         shares = [math.exp(value) for value in tempered.values()]
         kept = 1 + sum(before <= how.top_p for before in accumulate(shares[:-1]))
         [token] = random.Random(digest(how.key, how.position + generated)).choices(ranked[:kept], shares[:kept])

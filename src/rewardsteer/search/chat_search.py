@@ -46,6 +46,9 @@ class ChatSearch(Search):
         for name, neutral in _NEUTRAL.items() if is_answer else ():
             if getattr(sampling, name) != neutral:
                 raise beyond_chat_api(f"set {name}")
+        for each in self.requirements.items if is_answer else ():
+            if each.fixes_form and not each.server_format:
+                self.context.notes[f"A chat API cannot enforce {each.name}, so answers were only checked."] = None
         return Draft(EncodedPrompt((), conversation=conversation), sampling, is_answer=is_answer)
 
     async def _finished(self, draft: Draft) -> Draft:

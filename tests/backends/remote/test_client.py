@@ -1,6 +1,7 @@
 """Calls to other servers: retries, limits, cancelling and keys. And what a plain chat API can and cannot do."""
 
 import json
+import multiprocessing
 import select
 import socket
 import threading
@@ -9,12 +10,24 @@ from email.utils import formatdate
 
 import pytest
 
-from rewardsteer import Endpoint, InputError, Judge, Keywords, RewardError, ServerError, Steerer, UnavailableError
+from rewardsteer import (
+    Choice,
+    Endpoint,
+    InputError,
+    JsonSchema,
+    Judge,
+    Keywords,
+    Regex,
+    RewardError,
+    ServerError,
+    Steerer,
+    UnavailableError,
+)
 from rewardsteer.backends.remote import client
 from rewardsteer.core import event_loop
 from rewardsteer.request.request import Request
 from support import tiny
-from support.mock_servers import ChatApi, Refusal, Vllm
+from support.mock_servers import ChatApi, Ollama, Refusal, Vllm
 
 KEY = "sk-not-to-be-seen"
 
@@ -151,3 +164,71 @@ def test_a_model_that_wants_the_newer_length_option_gets_it(api):
     api.faults.append(Refusal(400, "Unsupported parameter. Use 'max_completion_tokens' instead."))
     assert Steerer("m", base_url=api.url).generate("Hi", max_tokens=9).text
     assert api.calls[-1][1]["max_completion_tokens"] == 9 and "max_tokens" not in api.calls[-1][1]
+
+
+def test_fields_that_a_chat_api_refuses_are_left_out_from_then_on():
+    def picky(body):
+        if "seed" in body:
+            raise Refusal(400, 'Invalid JSON payload received. Unknown name "seed": Cannot find field.')
+        if body.get("temperature") == 0:
+            raise Refusal(400, "Unsupported value: 'temperature' does not support 0 with this model.")
+        if body.get("temperature") == 3:
+            raise Refusal(400, "temperature must be at most 2")
+        return "Fine."
+
+    with ChatApi(picky) as server:
+        server.on_v1_models = lambda _: [{"id": "m"}]  # as Together lists them
+        steerer = Steerer("m", base_url=server.url)
+        assert len(steerer.generate("Hi", temperature=0).notes) == 2
+        server.calls.clear()
+        assert "take seed" in steerer.generate("Hi", temperature=1, presence_penalty=0.5).notes[0]
+        assert [(body["temperature"], body["presence_penalty"]) for _, body in server.calls] == [(1, 0.5)]
+        with pytest.raises(ServerError, match="at most 2"):
+            steerer.generate("Hi", temperature=3)
+        with pytest.raises(InputError, match="set repetition_penalty"):
+            steerer.generate("Hi", repetition_penalty=1.2)
+
+
+def test_ollama_refuses_a_prompt_that_it_would_cut():
+    with Ollama() as server:
+        with pytest.raises(ServerError, match="exceeds the context"):
+            Steerer("m", base_url=f"{server.url}/v1").generate("long " * 20)
+        assert Steerer("m", base_url=f"{server.url}/v1").generate("Hi", max_tokens=9).text == "Hi"
+        assert server.calls[-1][1]["options"]["num_predict"] == 9
+
+
+def test_a_chat_apis_structured_output_is_used_and_checked(api):
+    steerer, numbers = Steerer("m", base_url=api.url), JsonSchema({"type": "array", "items": {"type": "integer"}})
+    api.reply = lambda _: '{"answer": "no"}'
+    assert steerer.generate("Hi", require=Choice(["yes", "no"])).parsed == "no"
+    asked = api.calls[-1][1]["response_format"]["json_schema"]
+    assert asked["strict"] and asked["schema"]["properties"]["answer"]["enum"] == ["yes", "no"]
+    assert steerer.generate("Hi", method="sample", require=numbers).text == ""
+
+    api.reply = lambda _: "[1, 2]"
+    api.faults += [Refusal(400, "Invalid schema for response_format")] * 2
+    result = steerer.generate("Hi", require=numbers)
+    assert result.parsed == [1, 2] and "does not take response_format" in result.notes[0]
+    assert api.calls[-2][1]["response_format"]["json_schema"]["strict"] is False
+
+    assert "only checked" in steerer.generate("Hi", require=Regex("2]$")).notes[0]
+    assert "2]$" in api.calls[-1][1]["messages"][0]["content"]
+
+
+def test_a_reward_may_call_the_server_that_its_search_uses(api):
+    steerer = Steerer("m", base_url=Endpoint(api.url, max_requests=1))
+    inner = lambda *_: len(steerer.generate("Again", method="best-of-n:n=2", reward=lambda *_: 0).text)  # noqa: E731
+    assert steerer.generate("Hi", method="best-of-n:n=2", reward=inner).reward > 0
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_forked_child_has_connections_of_its_own(api):
+    steerer = Steerer("m", base_url=Endpoint(api.url, max_requests=1))
+    options = {"method": "best-of-n:n=2", "reward": lambda *_: 0, "seed": 0}
+    text = steerer.generate("Hi", **options).text
+    forking = multiprocessing.get_context("fork")
+    ours, theirs = forking.Pipe()
+    child = forking.Process(target=lambda: theirs.send(steerer.generate("Hi", **options).text), daemon=True)
+    child.start()
+    assert ours.poll(120) and ours.recv() == text == steerer.generate("Hi", **options).text
+    child.join()

@@ -1,6 +1,7 @@
 """Every method on every kind of server, against the same model run here."""
 
 import json
+import math
 import random
 from contextlib import ExitStack
 
@@ -9,21 +10,27 @@ import pytest
 from rewardsteer import (
     ARGS,
     BannedWords,
+    Choice,
     DeAL,
     Endpoint,
     InputError,
+    JsonSchema,
     Judge,
     Keywords,
     MaxWords,
     ModelError,
+    Regex,
     RewardModel,
     ServerError,
     Steerer,
 )
 from rewardsteer.backends.base import Row
+from rewardsteer.backends.remote.dialect import Dialect, Piece
+from rewardsteer.backends.remote.row import RemoteRow
 from rewardsteer.core import event_loop
 from rewardsteer.core.decoding import Decoding
 from rewardsteer.core.lease import CacheLease, Usage
+from rewardsteer.core.penalties import Penalties
 from support import mock_servers, tiny
 from support.llama_server import llama_server, needs_llama_cpp, write_gguf
 
@@ -97,7 +104,8 @@ def test_branches_differ_and_a_seed_repeats(remote):
     assert first == again != other
 
 
-def test_requirements_stops_and_judges_work(remote, steerer):
+def test_requirements_stops_and_judges_work(remote, steerer, monkeypatch):
+    monkeypatch.setattr("rewardsteer.rewards.verdicts.LEAST_PROBABILITY", 0)
     require = [Keywords(["zoo"]), MaxWords(3), BannedWords(["x"])]
     assert "zoo" in remote.generate("A zoo", method="sample", require=require, max_tokens=12, seed=0).text.lower()
     plain = remote.generate("Hi", temperature=0, max_tokens=80)
@@ -105,6 +113,85 @@ def test_requirements_stops_and_judges_work(remote, steerer):
     assert remote.generate("Hi", temperature=0, max_tokens=80, stop=stop).text == plain.text.partition(stop)[0]
     theirs, ours = (Judge("It is kind.", model=each).score("Hi", ["a", "b c"]) for each in (remote, steerer))
     assert theirs == pytest.approx(ours, abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["sample", DeAL(2, 2, 2.0)], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"frequency_penalty": 1.5, "presence_penalty": 0.5},
+        {"presence_penalty": -1},
+        {"require": JsonSchema({"type": "array", "items": {"type": "integer"}, "minItems": 2})},
+        {"require": Regex(r"^a\d.*z$")},
+        {"require": Choice(["ab", "ac", "b", "cd"])},
+    ],
+    ids=["frequency", "presence", "json", "regex", "choice"],
+)
+def test_filtered_greedy_answers_equal_the_local_ones(remote, steerer, reward, method, options):
+    options = options | {
+        "method": method,
+        "reward": reward,
+        "temperature": 0,
+        "max_tokens": 24 if method == "sample" else 9,
+    }
+    theirs, ours = (each.generate("Hello", **options) for each in (remote, steerer))
+    assert theirs.satisfied and theirs.token_ids == ours.token_ids
+
+
+def test_sampled_json_is_valid(remote):
+    schema = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}
+    assert list(remote.generate("Hi", method="sample", require=JsonSchema(schema), max_tokens=20, seed=0).parsed) == [
+        "a"
+    ]
+
+
+def test_repetition_penalty_spans_the_pieces(remote, steerer):
+    options = {"temperature": 0, "repetition_penalty": 1.8, "max_tokens": 70, "min_tokens": 70}
+    if remote.backend.name == "SGLang":
+        with pytest.raises(InputError, match="use frequency_penalty"):
+            remote.generate("Hello", **options)
+    else:
+        assert remote.generate("Hello", **options).token_ids == steerer.generate("Hello", **options).token_ids
+
+
+def test_penalties_inside_a_piece_keep_the_distribution():
+    class Coin(Dialect):
+        async def continue_(self, ask, usage):
+            weights = [math.exp(ask.bias.get(token, 0)) for token in (0, 1)]
+            return Piece(tuple(random.Random(ask.seed).choices((0, 1), weights, k=ask.length)))
+
+    async def repeats():
+        hows = (Decoding(2, temperature=1, key=key, filters=(Penalties(presence=1),)) for key in range(2000))
+        rows = [await RemoteRow(Coin(None, {"id": ""}), Row((5,), how), Usage()).run() for how in hows]
+        return sum(row.tokens[0] == row.tokens[1] for row in rows) / len(rows)
+
+    assert event_loop.run(repeats()) == pytest.approx(1 / (1 + math.e), abs=0.03)
+
+
+def test_an_sglang_adapter_is_named_in_every_call(policy_folder):
+    with mock_servers.Sglang(tiny.policy()) as server:
+        server.adapters = ["tuned"]
+        for model, path in [("tuned", "tuned"), ("served", None)]:
+            steerer = Steerer(model, tokenizer=policy_folder, base_url=server.url)
+            steerer.generate("a" * 480, temperature=0)
+            assert {body.get("lora_path") for route, body in server.calls if route == "/generate"} == {path}
+            assert steerer.backend.chat.context == 506
+            server.calls.clear()
+
+
+def test_vllm_may_spell_spaces_as_marks_and_limits_the_temperature(policy_folder):
+    with mock_servers.Vllm(tiny.policy()) as server:
+        server.on_detokenize = lambda body: {"prompt": "\u2581" + server.tokenizer.decode(body["tokens"])}
+        with pytest.raises(InputError, match="at most 2"):
+            Steerer(policy_folder, base_url=server.url).generate("Hi", temperature=3)
+
+
+@needs_llama_cpp
+def test_llama_cpp_in_router_mode(tiny_weights, policy_folder, steerer):
+    with llama_server(tiny_weights, "-t", 1, as_router=True) as server:
+        routed = Steerer("tiny", tokenizer=policy_folder, base_url=server.url)
+        theirs, ours = (each.generate("Hello", temperature=0, max_tokens=9) for each in (routed, steerer))
+    assert theirs.token_ids == ours.token_ids
 
 
 def test_another_tokenizer_is_refused(url, tmp_path):
@@ -117,7 +204,7 @@ def test_another_tokenizer_is_refused(url, tmp_path):
 
 
 def test_the_servers_context_is_the_limit(remote):
-    with pytest.raises(InputError, match=r"the model reads (512|1,023)"):
+    with pytest.raises(InputError, match=r"the model reads (512|506|1,023)"):
         remote.generate("a" * 1020)
 
 
@@ -186,5 +273,7 @@ def test_a_trained_model_on_llama_cpp(smol, smol_url, positive):
     ours, theirs = (each.generate("Review this cold soup.", **options) for each in (smol, remote))
     assert theirs.token_ids == ours.token_ids and theirs.stats.policy_reused > theirs.stats.policy_computed
     chat = Steerer("any", base_url=Endpoint(smol_url, chat_only=True))
-    result = chat.generate("Say hello.", method="best-of-n:n=2", reward=Judge("It greets."), max_tokens=8)
+    result = chat.generate(
+        "Say hello.", method="best-of-n:n=2", reward=Judge("It greets.", model="policy"), max_tokens=8
+    )
     assert result.text and 0 < result.reward < 1 and result.stats.backend == "chat API"

@@ -5,8 +5,7 @@ import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rewardsteer import InputError, MaxWords, Regex
-from rewardsteer.rewards.requirements.patterns import BannedPattern
+from rewardsteer import BannedPattern, InputError, MaxWords, Regex
 from rewardsteer.rewards.requirements.structure.regex_filter import syntax_of
 from rewardsteer.rewards.requirements.structure.regex_syntax import alternatives_of
 from support.puppet import puppet

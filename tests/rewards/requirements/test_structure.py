@@ -12,11 +12,8 @@ import pydantic
 import pytest
 import torch
 
-from rewardsteer import BannedWords, InputError, MaxChars, Regex
+from rewardsteer import BannedWords, Choice, Grammar, InputError, JsonSchema, MaxChars, Regex
 from rewardsteer.engine.scheduler import Scheduler
-from rewardsteer.rewards.requirements.choice import Choice
-from rewardsteer.rewards.requirements.grammar import Grammar
-from rewardsteer.rewards.requirements.json_schema import JsonSchema
 from rewardsteer.rewards.requirements.structure import json_validation
 from support import tiny
 from support.puppet import puppet
@@ -94,6 +91,20 @@ def test_a_pydantic_class_is_parsed_and_its_validators_count(steerer):
     assert JsonSchema(Pet).score("Hi", ['{"legs": 2, "kind": "cat"}', '{"kind": "cat", "legs": 3}', "{"]) == [1, 0, 0]
 
 
+def test_the_model_is_told_of_the_fields():
+    class Part(pydantic.BaseModel):
+        size: Literal["S", "L"] = pydantic.Field(description="How big")
+        parts: list["Part"] | None
+
+    class Order(pydantic.BaseModel):
+        note: str
+        items: list[Part]
+
+    told = 'Answer in JSON with these fields: note, items (size (How big; one of "S", "L"), parts).'
+    assert JsonSchema(Order).instruction(None) == told
+    assert '{"type": "string"}' in JsonSchema(TEXT).instruction(None)
+
+
 def test_too_few_tokens_withhold_the_answer_and_say_why(steerer):
     result = steerer.generate("Hi", method="sample", require=JsonSchema(PERSON), max_tokens=9)
     assert (result.text, result.parsed, result.unmet) == ("", None, ["json_schema"])
@@ -118,11 +129,18 @@ def test_no_stop_string_cuts_json():
 
 
 @pytest.mark.parametrize(
-    ("wanted", "most"), [('{"name": "' + "la " * 900, 130), ('{"name": "a", "age": 2' + "718281828459045" * 90, 60)]
+    ("schema", "start", "unit", "most"),
+    [
+        (TEXT, '"', "la ", 100),
+        (TEXT, '"', "ha", 100),
+        ({"type": "number"}, "2.", "718281828459045", 20),
+        ({"type": "string", "format": "time"}, '"23:59:59.', "9", 20),
+        ({"type": "array", "items": TEXT}, "[", '"again", ', 110),
+    ],
 )
-def test_a_value_that_never_ends_is_closed(wanted, most):
-    result = puppet(wanted).generate("Hi", method="sample", require=JsonSchema(PERSON))
-    assert result.satisfied and len(result.text) < most
+def test_a_value_that_never_ends_is_closed(schema, start, unit, most):
+    result = puppet(start + unit * 400).generate("Hi", method="sample", require=JsonSchema(schema))
+    assert result.satisfied and result.text.startswith(start + unit) and len(result.text) <= most
 
 
 def test_a_string_is_closed_between_words_and_later_fields_get_room():

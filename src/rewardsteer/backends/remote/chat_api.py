@@ -3,55 +3,42 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
-from rewardsteer.backends.base import ChatReply, Chatter, Continuation, Row, token_by_token
+from rewardsteer.backends.base import ChatReply
+from rewardsteer.backends.remote import ollama
 from rewardsteer.backends.remote.client import Client, RefusedError
-from rewardsteer.core.conversation import MAX_CHARACTERS, Conversation, Message
-from rewardsteer.core.decoding import Generated
-from rewardsteer.core.lease import CacheLease, Usage
-from rewardsteer.errors import InputError, ServerError
-from rewardsteer.tokenization.chat import Chat, EncodedPrompt
+from rewardsteer.core.conversation import Message
+from rewardsteer.errors import ServerError
 
 OPTIONAL_FIELDS = ("seed", "temperature", "top_p")
 UNSUPPORTED = re.compile("unsupported|not support|unknown|unrecognized|not permitted", re.IGNORECASE)
 
 
-class ChatApi(Chatter):
+class ChatApi:
     """A model behind /chat/completions, as a `ChatBackend`."""
 
     name = "chat API"
     path = ""
+    chat = None
 
     def __init__(self, client: Client, model: str) -> None:
         self.client = client
         self.model = model
-        self.chat: Chat = _ServersChat(self)
         self.row_cost = min(1.0, 3 / client.limit)
+        self._url = f"{client.endpoint.api}/chat/completions"
         self._limit_name = "max_tokens"
         self._refused: set[str] = set()
-
-    async def generate(self, rows: Sequence[Row], lease: CacheLease, usage: Usage) -> list[Generated]:
-        self.lacks("work token by token")
-
-    async def logprobs(
-        self, continuations: Sequence[Continuation], lease: CacheLease, usage: Usage
-    ) -> list[list[float]]:
-        return await token_by_token(self, continuations, lease, usage)
-
-    def lacks(self, ability: str) -> NoReturn:
-        advice = "use sample or best-of-n on whole answers, or a vLLM, SGLang or llama.cpp server"
-        raise InputError(f"This request needs to {ability}, which a plain chat API cannot: {advice}.")
+        self._is_ollama = False
 
     async def ask(self, messages: Sequence[Message], max_tokens: int, top: int = 0, **fields: Any) -> ChatReply:
         """One answer, with the `top` likeliest first tokens. Optional fields that the server refuses are left out."""
-        url = f"{self.client.endpoint.api}/chat/completions"
         body = {"model": self.model, "messages": [message._asdict() for message in messages]}
         body |= {name: value for name, value in fields.items() if _field_key(name, value) not in self._refused}
         body |= {self._limit_name: max_tokens} | ({"logprobs": True, "top_logprobs": top} if top else {})
         while True:
             try:
-                answer = await self.client.call(url, body)
+                answer = await self._complete(body)
                 break
             except RefusedError as error:
                 if error.status not in (400, 422) or not self._give_way(body, str(error)):
@@ -59,8 +46,25 @@ class ChatApi(Chatter):
         with self.client.reading("a chat completion"):
             reply = _read(answer)
         if top and reply.first_odds is None:
-            raise ServerError(f"A verdict needs logprobs, and {url} gives none for {self.model}: use another server.")
+            where = f"{self._url} gives none for {self.model}"
+            raise ServerError(f"A verdict needs logprobs, and {where}: use another server.")
         return reply._replace(left_out=[name for name in fields if name not in body])
+
+    async def _complete(self, body: dict[str, Any]) -> Any:
+        """Ollama shows itself in its first reply, which is not used, since its prompt may have been cut."""
+        if not self._is_ollama:
+            answer = await self.client.call(self._url, body)
+            if not isinstance(answer, dict) or answer.get("system_fingerprint") != ollama.FINGERPRINT:
+                return answer
+        try:
+            reply = await self.client.call(f"{self.client.endpoint.root}/api/chat", ollama.ollama_request(body))
+        except RefusedError as error:
+            if self._is_ollama or error.status not in (404, 405):
+                raise
+            return answer  # A gateway has passed on Ollama's reply, and has no such route.
+        self._is_ollama = True
+        with self.client.reading("a chat reply"):
+            return ollama.as_chat_completion(reply)
 
     def _give_way(self, body: dict[str, Any], complaint: str) -> bool:
         """Change `body` as the server's complaint suggests, and say whether that was possible."""
@@ -84,21 +88,6 @@ class ChatApi(Chatter):
 def _field_key(name: str, value: object) -> str:
     """A server may refuse one temperature and take another."""
     return f"{name}={value}" if name == "temperature" else name
-
-
-class _ServersChat(Chat):
-    """The template and the tokenizer are the server's, so an opening is the conversation itself."""
-
-    has_template = True
-
-    def __init__(self, api: ChatApi) -> None:
-        self._api, self.context, self.end_tokens = api, MAX_CHARACTERS, frozenset()
-
-    def __getattr__(self, name: str) -> NoReturn:
-        self._api.lacks("work token by token")
-
-    def open(self, conversation: Conversation, *_: Any) -> EncodedPrompt:
-        return EncodedPrompt((), conversation.prefill, conversation=conversation)
 
 
 def _read(answer: Any) -> ChatReply:

@@ -11,12 +11,17 @@ from rewardsteer.errors import ModelError
 
 
 class RemoteClassifier:
+    """A `Classifier` whose logits come from a server."""
+
     def __init__(self, dialect: Dialect, checkpoint: RewardCheckpoint) -> None:
-        self._dialect, self._name, self._labels = dialect, checkpoint.name, len(checkpoint.labels)
+        self._dialect = dialect
+        self._name = checkpoint.name
+        self._labels = len(checkpoint.labels)
         reach = checkpoint.reach(checkpoint.skeleton())
         self.reach = reach._replace(limit=min(reach.limit, (dialect.context or reach.limit + 1) - 1))
 
     async def classify(self, inputs: Sequence[Encoded], lease: CacheLease) -> list[list[float]]:
+        """The raw logits of each input."""
         if any(each.token_types for each in inputs):
             raise ModelError(f"{self._name} reads a pair with token types, which ids cannot carry: load it here.")
         with self._dialect.client.reading("a reward model's logits"):

@@ -16,11 +16,14 @@ from rewardsteer.errors import ServerError, SteerError, UnavailableError, summar
 
 USUAL_REQUESTS = 16
 BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.25)
-LONGEST_WAIT, CONNECT_SECONDS = 120, 10
+LONGEST_WAIT = 120
+CONNECT_SECONDS = 10
 PASSING = {408, 429, 500, 502, 503, 504, 529}
 
 
 class RefusedError(ServerError):
+    """The server answered, with a status that trying again would not change."""
+
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
@@ -29,20 +32,28 @@ class RefusedError(ServerError):
 class _PassingError(Exception):
     def __init__(self, message: str, status: int | None = None, wait: float = 0.0) -> None:
         super().__init__(message)
-        self.status, self.wait = status, wait
+        self.status = status
+        self.wait = wait
 
 
 class Client:
+    """Makes the calls to one server, from any of the private event loops."""
+
     def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint, self._key = endpoint, (endpoint.api_key or "").strip()
+        self.endpoint = endpoint
+        self._key = (endpoint.api_key or "").strip()
         self.suggest_limit(USUAL_REQUESTS)
 
     def suggest_limit(self, requests: int) -> None:
+        """Set how many calls a loop may have in flight, unless the user has."""
         self.limit = self.endpoint.max_requests or requests
-        self._places = asyncio.Semaphore(self.limit)
+        self._places: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
 
     async def call(self, url: str, body: Mapping[str, Any] | None = None, retries: int | None = None) -> Any:
-        """A call keeps its place while it waits to try again, so a struggling server gets less work."""
+        """The JSON reply to a POST of `body`, or to a GET without one.
+
+        A call keeps its place while it waits to try again, so a struggling server gets less work.
+        """
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(lambda e: isinstance(e, _PassingError) and e.wait <= LONGEST_WAIT),
             stop=tenacity.stop_after_attempt(1 + (self.endpoint.retries if retries is None else retries)),
@@ -50,7 +61,7 @@ class Client:
             reraise=True,
         )
         try:
-            async with self._places:
+            async with self._places.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(self.limit)):
                 return await retrying(self._once, url, body)
         except _PassingError as error:
             if error.status == 500:  # The server is up, and may well answer other requests.
@@ -60,7 +71,7 @@ class Client:
 
     @contextmanager
     def reading(self, what: str) -> Iterator[None]:
-        """Around code that picks a reply apart."""
+        """Turns an error in picking a reply apart into one that names the server and `what` was expected."""
         try:
             yield
         except SteerError:
@@ -73,7 +84,7 @@ class Client:
 
     async def _once(self, url: str, body: Mapping[str, Any] | None) -> Any:
         try:
-            async with _Pool.session().request(
+            async with _session().request(
                 "GET" if body is None else "POST",
                 url,
                 json=body,
@@ -81,7 +92,8 @@ class Client:
                 timeout=aiohttp.ClientTimeout(self.endpoint.timeout, sock_connect=CONNECT_SECONDS),
                 allow_redirects=False,  # The key and the prompts go to this server alone.
             ) as response:
-                status, content, wait = response.status, await response.read(), response.headers.get("Retry-After")
+                status = response.status
+                content = await response.read()
         except TimeoutError:
             raise _PassingError(f"did not answer in time (the timeout is {self.endpoint.timeout:g} s)") from None
         except aiohttp.ClientError as error:
@@ -91,7 +103,7 @@ class Client:
                 return json.loads(content.decode(errors="replace"))
         message = f"answered {status}: {self._complaint(content)}"
         if status in PASSING:
-            raise _PassingError(message, status, _seconds(wait))
+            raise _PassingError(message, status, _seconds(response.headers.get("Retry-After")))
         raise RefusedError(f"{url} {message}{' Check the API key.' if status in (401, 403) else ''}", status)
 
     def _complaint(self, content: bytes) -> str:
@@ -104,27 +116,26 @@ class Client:
         return text.replace(self._key, "[key]") if self._key else text
 
 
-class _Pool:
-    """One pool of connections, on the private loop. That loop cancels its tasks at exit, which closes the pool."""
+# A pool of connections belongs to one loop. A forked child has new loops, and never touches its parent's sockets.
+_pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, asyncio.Task[None]]] = {}
 
-    _session: aiohttp.ClientSession | None = None
-    _keeper: asyncio.Task[None]
 
-    @classmethod
-    def session(cls) -> aiohttp.ClientSession:
-        if cls._session is None:
-            cls._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),  # Servers tend to hang up after 5 s.
-                cookie_jar=aiohttp.DummyCookieJar(),
-                trust_env=True,
-            )
-            cls._keeper = asyncio.create_task(cls._keep(cls._session))
-        return cls._session
+def _session() -> aiohttp.ClientSession:
+    """The running loop's pool. A private loop cancels its tasks at exit, which closes it."""
+    loop = asyncio.get_running_loop()
+    if loop not in _pools:
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),  # Servers tend to hang up after 5 s.
+            cookie_jar=aiohttp.DummyCookieJar(),
+            trust_env=True,
+        )
+        _pools[loop] = session, asyncio.create_task(_keep_open(session))
+    return _pools[loop][0]
 
-    @staticmethod
-    async def _keep(session: aiohttp.ClientSession) -> None:
-        async with session:
-            await asyncio.Event().wait()
+
+async def _keep_open(session: aiohttp.ClientSession) -> None:
+    async with session:
+        await asyncio.Event().wait()
 
 
 def _wait(state: tenacity.RetryCallState) -> float:

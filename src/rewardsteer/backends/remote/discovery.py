@@ -15,7 +15,7 @@ FIRST_RETRIES = 2  # A wrong address should fail quickly.
 
 
 async def find_dialect(client: Client, model: str) -> Dialect | None:
-    """None for a server that only chats."""
+    """The dialect of the client's server, or None if it only chats."""
     if client.endpoint.chat_only:
         return None
     try:
@@ -27,16 +27,19 @@ async def find_dialect(client: Client, model: str) -> Dialect | None:
             return None
         raise
     with client.reading("a list of models"):
-        if not (cards := [card for card in listing["data"] if card.get("owned_by") in DIALECTS]):
+        listed = listing if isinstance(listing, list) else listing["data"]  # Together sends a bare array.
+        if not (cards := [card for card in listed if card.get("owned_by") in DIALECTS]):
             return None
         card = _card_of(model, cards, client.endpoint.url)
+        base = next((each for each in cards if each["id"] == card.get("parent")), card)
+        card["max_model_len"] = card.get("max_model_len") or base.get("max_model_len")
         dialect = DIALECTS[card["owned_by"]](client, card)
         await dialect.prepare()
     return dialect
 
 
 async def check_tokenizer(dialect: Dialect, tokenizer: Any, model: str) -> None:
-    """Only ids travel, so what must agree is their meaning. Decoders differ about spaces, so those do not count."""
+    """Raise unless the server spells a sample of ids as `tokenizer` does. Only ids travel, so that must agree."""
     regular = range(tokenizer.vocab_size - 1, -1, -max(1, tokenizer.vocab_size // PROBES))
     spelt = {token: tokenizer.decode([token]).strip() for token in regular}
     words = [token for token, text in spelt.items() if text.isascii() and text.isalnum()]
@@ -48,9 +51,14 @@ async def check_tokenizer(dialect: Dialect, tokenizer: Any, model: str) -> None:
         if error.status not in (400, 500):
             raise
         theirs = ""
-    if "".join(theirs.split()) != "".join(tokenizer.decode(tokens).split()):
+    if _without_spaces(theirs) != _without_spaces(tokenizer.decode(tokens)):
         where = f"{dialect.model} at {dialect.client.endpoint.url}"
         raise ModelError(f"The tokenizer of {model} is not that of {where}: name the model that the server runs.")
+
+
+def _without_spaces(text: str) -> str:
+    """Decoders differ about spaces, and vLLM leaves SentencePiece's mark for one in some Mistral models' text."""
+    return "".join(text.replace("\u2581", " ").split())
 
 
 def _card_of(model: str, cards: list[Any], url: str) -> Any:

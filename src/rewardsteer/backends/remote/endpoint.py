@@ -8,7 +8,10 @@ from rewardsteer.errors import InputError, check_integer, check_number
 
 @dataclass(frozen=True)
 class Endpoint:
-    """`timeout` is for each call. With `chat_only`, the server's chat API is used even if it takes token ids."""
+    """A server's address, key and limits.
+
+    `timeout` is for each call. With `chat_only`, the server's chat API is used even if it takes token ids.
+    """
 
     url: str
     api_key: str | None = field(default=None, repr=False)
@@ -37,6 +40,7 @@ class Endpoint:
 
     @classmethod
     def of(cls, given: "str | Endpoint") -> "Endpoint":
+        """`given` itself, or the default settings for a URL."""
         return given if isinstance(given, Endpoint) else cls(given)
 
     @property

@@ -6,23 +6,28 @@ forces a plain token, the *anchor*, and reads what it needs from beside that one
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlencode
 
 from rewardsteer.backends.remote.dialect import Ask, Dialect, LogProbabilities, Piece, count_tokens
 from rewardsteer.core.lease import Usage
 from rewardsteer.core.tokens import Tokens
 
-LIFT, ANCHOR_LEAD = 100.0, 20.0
+LIFT = 100.0
+ANCHOR_LEAD = 20.0
 # The usual parser fails the request if the new text starts inside a character, as a period's may. This reads nothing.
 NO_PARSER = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
 
 
 class LlamaCpp(Dialect):
+    """llama.cpp's own routes. Each call names the model, since a server in router mode has several."""
+
     name = "llama.cpp"
     serves_rewards = False
 
     async def prepare(self) -> None:
-        properties = await self.client.call(f"{self.client.endpoint.root}/props")
+        properties = await self.client.call(f"{self.client.endpoint.root}/props?{urlencode({'model': self.model})}")
         slots: int = properties["total_slots"]
         self.context = properties["default_generation_settings"]["n_ctx"] - 1
         self.row_cost = max(0.05, 1 / slots)
@@ -33,7 +38,8 @@ class LlamaCpp(Dialect):
         return str((await self._post("detokenize", {"tokens": tokens}, retries=0))["content"])  # 500 for a strange id
 
     async def continue_(self, ask: Ask, usage: Usage) -> Piece:
-        reply = await self._complete(ask, usage, logit_bias=[[token, False] for token in ask.forbidden])
+        bias = [*ask.bias.items(), *((token, False) for token in ask.forbidden)]
+        reply = await self._complete(ask, usage, logit_bias=bias)
         reports = reply.get("completion_probabilities", []) if ask.top else []
         return Piece(tuple(reply["tokens"]), [_by_token(report) for report in reports])
 
@@ -63,7 +69,11 @@ class LlamaCpp(Dialect):
             "prompt": ask.tokens,
             "n_predict": ask.length,
             "n_cmpl": 1,
-            "samplers": ["top_k", "temperature", "top_p"],  # in our order, and with no penalty or min-p
+            "samplers": ["penalties", "top_k", "temperature", "top_p"],  # in our order, and with no min-p
+            "repeat_penalty": ask.repetition_penalty,
+            "repeat_last_n": 0 if ask.repetition_penalty == 1 else len(ask.tokens) + ask.length,
+            "frequency_penalty": 0.0,
+            "presence_penalty": 0.0,
             "temperature": ask.temperature,
             "top_k": ask.top_k if ask.temperature else 1,
             "top_p": ask.top_p,
@@ -81,6 +91,9 @@ class LlamaCpp(Dialect):
         reply = await self._post("completion", body | extra)
         count_tokens(usage, len(ask.tokens), reply["timings"].get("cache_n"), len(reply["tokens"]))
         return reply
+
+    async def _post(self, route: str, body: Mapping[str, Any], retries: int | None = None) -> Any:
+        return await super()._post(route, {"model": self.model, **body}, retries)
 
 
 def _by_token(report: Any) -> LogProbabilities:

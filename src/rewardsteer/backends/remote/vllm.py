@@ -9,16 +9,22 @@ from rewardsteer.core.lease import Usage
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.errors import InputError, ServerError
 
-MAX_NAMED, MAX_BIASED = 128, 1024
+MAX_NAMED = 128
+MAX_BIASED = 1024
+MAX_TEMPERATURE = 2
 
 
 class Vllm(Dialect):
+    """vLLM's OpenAI-compatible routes, with its own fields for token ids."""
+
     name = "vLLM"
 
     async def spell(self, tokens: Tokens) -> str:
         return str((await self._post("detokenize", {"model": self.model, "tokens": tokens}))["prompt"])
 
     async def continue_(self, ask: Ask, usage: Usage, **extra: Any) -> Piece:
+        if ask.temperature > MAX_TEMPERATURE:
+            raise InputError(f"vLLM takes a temperature of at most {MAX_TEMPERATURE}, not {ask.temperature:g}.")
         if len(ask.forbidden) > MAX_BIASED:
             raise InputError(
                 f"vLLM forbids at most {MAX_BIASED:,} tokens, not {len(ask.forbidden):,}: ban fewer words."
@@ -32,7 +38,8 @@ class Vllm(Dialect):
                 f"This search needs {ask.top} log-probabilities: start vLLM with --max-logprobs 128."
             ) from None
         [choice] = reply["choices"]
-        tokens, tops = tuple(choice["token_ids"]), choice["logprobs"]["top_logprobs"] if ask.top else []
+        tokens = tuple(choice["token_ids"])
+        tops = choice["logprobs"]["top_logprobs"] if ask.top else []
         count_tokens(usage, len(ask.tokens), _cached(reply), len(tokens))
         return Piece(tokens, [{int(k.removeprefix("token_id:")): v for k, v in top.items()} for top in tops])
 
@@ -56,7 +63,8 @@ class Vllm(Dialect):
         return [float(logit) for logit in scored["probs"]]
 
     def _body(self, ask: Ask) -> dict[str, Any]:
-        return ask.sampling() | {
+        strongest = sorted(ask.bias.items(), key=lambda item: -abs(item[1]))[: MAX_BIASED - len(ask.forbidden)]
+        return ask._replace(bias=dict(strongest)).sampling() | {
             "model": self.model,
             "prompt": ask.tokens,
             "add_special_tokens": False,
@@ -69,6 +77,6 @@ class Vllm(Dialect):
 
 
 def _cached(reply: Any) -> int | None:
-    """Only with --enable-prompt-tokens-details."""
+    """How many tokens the prefix cache spared. vLLM says so only with --enable-prompt-tokens-details."""
     cached: int | None = (reply["usage"].get("prompt_tokens_details") or {}).get("cached_tokens")
     return cached

@@ -10,6 +10,7 @@ from rewardsteer.core.conversation import Conversation, check_text
 from rewardsteer.errors import InputError, summary
 from rewardsteer.rewards.requirements.grammar import MAX_SOURCE, MAX_STATED, GrammarConstraint
 from rewardsteer.rewards.requirements.structure.json_filter import JsonFilter
+from rewardsteer.rewards.requirements.structure.json_outline import Outline
 from rewardsteer.rewards.requirements.structure.json_syntax import json_syntax
 from rewardsteer.rewards.requirements.structure.json_validation import check_schema, load_strictly, validates
 
@@ -33,14 +34,17 @@ class JsonSchema(GrammarConstraint):
         try:
             check_schema(self.schema)
             self.syntax = json_syntax(self.schema)
+            fields = Outline(self.schema).fields(self.schema)
         except RecursionError:
             raise InputError("The JSON schema is nested too deeply: flatten it.") from None
+        self.server_instruction = _stated(f"Answer with JSON that follows this schema: {self._source}")
+        self._instruction = (
+            _stated(f"Answer in JSON with these fields: {fields}.") if fields else self.server_instruction
+        )
         self.server_format = ServerFormat(self.schema, partial(json.dumps, ensure_ascii=False))
 
     def instruction(self, conversation: Conversation) -> str:
-        if len(self._source) > MAX_STATED:
-            return "Answer in JSON."
-        return f"Answer with JSON that follows this schema: {self._source}\n"
+        return self._instruction
 
     def accepts(self, text: str) -> bool:
         try:
@@ -62,6 +66,10 @@ class JsonSchema(GrammarConstraint):
         except ValidationError:
             return False
         return True
+
+
+def _stated(instruction: str) -> str:
+    return instruction if len(instruction) <= MAX_STATED else "Answer in JSON."
 
 
 def _as_json(schema: Any) -> str:

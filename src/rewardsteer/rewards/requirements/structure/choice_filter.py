@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from rewardsteer.backends.base import Continuation
 from rewardsteer.core.decoding import COLDEST
-from rewardsteer.core.filter_stack import log_sum_exp
+from rewardsteer.core.filter_stack import LEAST_LOGPROB, log_sum_exp
 from rewardsteer.core.stops import find_stop
 from rewardsteer.core.token_filter import AnswerLimits, FilterState
 from rewardsteer.core.tokens import Tokens
@@ -14,8 +14,6 @@ from rewardsteer.errors import InputError
 from rewardsteer.rewards.base import Context
 from rewardsteer.rewards.requirements.structure.answer_filter import AnswerFilter, backend_of
 from rewardsteer.tokenization.chat import EncodedPrompt
-
-LEAST_LOGPROB = -1e4
 
 
 class ChoiceFilter(AnswerFilter):

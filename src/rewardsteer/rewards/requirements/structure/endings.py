@@ -20,7 +20,7 @@ PROBES = 40  # bytes tried at one place
 PATIENCE = 48  # choices that lead nowhere new, after which a walk is taken to go in a circle
 # Openers and escapes come last.
 _OTHERS = b"#$%&*+-/=?!^_`|~ \n" + bytes(sorted(range(256), key=lambda byte: (byte < 32, byte in b"({[<\\")))
-_IN_SYNTAX = CLOSERS + b"\"';,:@01aA" + _OTHERS
+_IN_SYNTAX = CLOSERS + b"\"';,:@10aAZ" + _OTHERS
 _IN_TEXT = b"\"a@\n'" + CLOSERS + b";,:." + _OTHERS
 
 

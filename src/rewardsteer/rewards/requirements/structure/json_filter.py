@@ -10,7 +10,8 @@ A_SENTENCE = 32  # tokens
 LOOP_PROBE = 32  # bytes
 SHORTEST_LOOP = 96  # bytes; a shorter run of one thing, such as zeros, may be meant
 _ESCAPE = re.compile(rb"\\.")
-_ENDLESS_NUMBER = re.compile(rb"\d{32}\Z")
+_ENDLESS_NUMBER = re.compile(rb"(?:\d{32}|\.\d{17}|(?P<seconds>:\d\d\.\d{6}))\Z")
+_ANY_BREAK = re.compile(rb'[ "]')
 
 
 class JsonFilter(GrammarFilter):
@@ -23,16 +24,21 @@ class JsonFilter(GrammarFilter):
 class _JsonState(GrammarState):
     def _should_close(self, piece: bytes) -> bool:
         is_stuck = _ends_in_loop(self._text)
-        if not (is_stuck or self._is_near_limit or piece.isdigit()):
+        if piece.isdigit() and (endless := _ENDLESS_NUMBER.search(self._text[-40:])):
+            return is_stuck or bool(endless["seconds"]) or not self._is_in_string()
+        if not (is_stuck or self._is_near_limit):
             return False
-        in_string = _ESCAPE.sub(b"", self._text).count(b'"') % 2 == 1
-        if not in_string and piece.isdigit():
-            return _ENDLESS_NUMBER.search(self._text[-32:]) is not None
+        in_string = self._is_in_string()
         if b"," in (piece.partition(b'"')[2] if in_string else piece):
             return (is_stuck or self._is_short_of(piece, A_SENTENCE // 2)) and self._can_close_container()
-        if in_string and piece[:1].isspace() and (self._ending() or b"").startswith(b'"'):
-            return is_stuck or self._is_short_of(piece, self._spare_for_string())
+        if in_string and (self._ending() or b"").startswith(b'"'):
+            if piece[:1].isspace():
+                return is_stuck or self._is_short_of(piece, self._spare_for_string())
+            return is_stuck and not _ANY_BREAK.search(self._text[-SHORTEST_LOOP:])
         return False
+
+    def _is_in_string(self) -> bool:
+        return _ESCAPE.sub(b"", self._text).count(b'"') % 2 == 1
 
     def _can_close_container(self) -> bool:
         return (self._ending() or b"").removeprefix(b'"')[:1] in (b"]", b"}")

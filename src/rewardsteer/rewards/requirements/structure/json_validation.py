@@ -68,7 +68,9 @@ def _validator(source: str) -> Any:
     import referencing
 
     schema = json.loads(source, object_hook=_without_dialect)
-    formats = jsonschema.FormatChecker([name for name in FORMATS if name in jsonschema.FormatChecker.checkers])
+    formats = jsonschema.FormatChecker(())
+    known = jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers
+    formats.checkers = {name: known[name] for name in FORMATS if name in known}
     return _with_deadline(_dialect(json.loads(source)))(schema, registry=referencing.Registry(), format_checker=formats)
 
 
