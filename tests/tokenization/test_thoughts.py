@@ -1,8 +1,6 @@
 """Thoughts in every family's marks, over the real chat templates that trl installs."""
 
 import re
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
@@ -10,13 +8,10 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from rewardsteer import Replacement, Steerer
 from rewardsteer.core.conversation import Conversation
 from rewardsteer.core.sampling_params import SamplingParams
-from rewardsteer.tokenization.chat import Chat
 from support import reference, tiny
+from support.templates import TEMPLATES, chat_for, encode, tokenizer_for
 from support.tokenizers import byte_level
 
-FOLDER = Path(find_spec("trl").origin).parent / "chat_templates"
-TEMPLATES = sorted(path.stem for path in FOLDER.glob("*.jinja"))
-TAG = re.compile(r"<\|\w+\|?>|<\w+\|>|<\uff5c[^<>]+\uff5c>|</?think>|\[/?[A-Z_]{4,}\]")
 HI = Conversation.parse("Hi")
 END = tiny.END
 OPENS_THOUGHT = tiny.CHATML.replace("assistant\n", "assistant\n<think>\n")
@@ -35,22 +30,6 @@ WRITES = {
     "mistral_(large_4|medium_3_5)": ("[THINK]", "[/THINK]", ""),
     "": THINK,
 }
-
-
-def tokenizer_for(name):
-    """Bytes, with the template's tags as special tokens. Olmo 3 spells its think tags with ordinary ones."""
-    source = (FOLDER / f"{name}.jinja").read_text(encoding="utf-8")
-    pretrained = byte_level(source, think_tokens=not name.startswith("olmo3_think"))
-    pretrained.add_tokens(sorted(set(TAG.findall(source)) - {"<think>", "</think>"}), special_tokens=True)
-    return pretrained
-
-
-def chat_for(pretrained, template=None):
-    return Chat(pretrained, 99_999, frozenset({END}), template)
-
-
-def encode(pretrained, text):
-    return tuple(pretrained.encode(text, add_special_tokens=False))
 
 
 def with_budget(chat, prompt, wanted, **sampling):

@@ -72,6 +72,11 @@ class ToolStep(NamedTuple):
         answered = zip(self.calls, self.results, strict=True)
         return [asking, *({"role": "tool", "tool_call_id": call.id, "content": result} for call, result in answered)]
 
+    def one_by_one(self) -> list["ToolStep"]:
+        """A step for each call."""
+        answered = enumerate(zip(self.calls, self.results, strict=True))
+        return [ToolStep(self.after, "" if at else self.text, (call,), (result,)) for at, (call, result) in answered]
+
     def as_text(self) -> str:
         """Each call and its result, for a reader that knows nothing of tools."""
         answered = zip(self.calls, self.results, strict=True)

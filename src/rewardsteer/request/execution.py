@@ -5,17 +5,19 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rewardsteer.backends.base import Policy, has_template, takes_tokens, token_backend
+from rewardsteer.core.digest import digest
 from rewardsteer.core.lease import CacheLease
 from rewardsteer.core.result import Candidate, Result, Stats, Update
-from rewardsteer.errors import SteerError
 from rewardsteer.request.guards import guards_allow
 from rewardsteer.request.logprobs import token_logprobs
 from rewardsteer.request.request import Request
 from rewardsteer.request.scoring import check_scorers, score_texts
+from rewardsteer.request.searching import Found, find_answer
 from rewardsteer.rewards.base import Context
+from rewardsteer.rewards.requirements.calls import read_calls
+from rewardsteer.search.call_search import ToolChatSearch
 from rewardsteer.search.chat_search import ChatSearch
 from rewardsteer.search.draft import Draft
-from rewardsteer.search.repair import repair
 from rewardsteer.search.search import Search
 from rewardsteer.search.stream_buffer import StreamBuffer
 
@@ -32,11 +34,10 @@ async def answer(policy: Policy, request: Request, listener: Callable[[Update], 
         if request.logprobs:
             token_backend(policy, "report log-probabilities")
         prompt_tokens = len((await search.render()).prompt.tokens)
-        try:
-            draft = await _find_answer(request, search)
-        finally:
-            search.stream.stop_checking()
-        result = await _result(request, search, draft)
+        found = await find_answer(request.method, search)
+        draft = found.answer
+        result = await _result(request, found.search, found.scored)
+        result = _with_calls(result, request, found) if found.has_calls else result
         result = await _with_logprobs(result, request, search, draft)
         result = await _with_guarded_thoughts(result, search, draft)
     usage = (lease.policy.computed, lease.policy.reused, lease.reward.computed, lease.reward.reused)
@@ -51,18 +52,8 @@ def _new_search(
 ) -> Search:
     context = Context(request.conversation, lease, policy, high_is_bad=False, columns=request.columns)
     stream = StreamBuffer(listener, request.sampling.stop, request.requirements, context)
-    kind = Search if takes_tokens(policy) else ChatSearch
+    kind = Search if takes_tokens(policy) else ToolChatSearch if request.conversation.with_tools else ChatSearch
     return kind(policy, request.reward, request.requirements, context, request.sampling, request.seed, stream)
-
-
-async def _find_answer(request: Request, search: Search) -> Draft:
-    draft = await request.method.run(search)
-    if not isinstance(draft, Draft) or not draft.finished:
-        raise SteerError(f"{type(request.method).__name__}.run must return a finished draft.")
-    search.stream.keep_promise(draft.text)
-    if request.requirements and takes_tokens(search.policy):
-        return await repair(search, draft, request.method.redraws)
-    return draft
 
 
 async def _result(request: Request, search: Search, draft: Draft) -> Result:
@@ -77,7 +68,7 @@ async def _result(request: Request, search: Search, draft: Draft) -> Result:
     return Result(
         text="" if withheld else draft.text,
         token_ids=[] if withheld else list(draft.tokens),
-        parsed=None if unmet else request.requirements.parse(draft.text),
+        parsed=None if unmet else search.requirements.parse(draft.text),
         reward=score.reward,
         rewards=score.rewards,
         finish_reason="unmet" if withheld else draft.finish_reason,
@@ -93,6 +84,26 @@ async def _result(request: Request, search: Search, draft: Draft) -> Result:
         ],
         pair=search.candidates.pair(draft, request.conversation, has_template(search.policy)),
         trace=search.trace,
+    )
+
+
+def _with_calls(result: Result, request: Request, found: Found) -> Result:
+    """The result for the calls, with them out of its text, and with the thought and text that led to them."""
+    result = replace(result, parsed=None, pair=None, unmet=list(dict.fromkeys(result.unmet)))
+    if not result.satisfied:
+        return replace(result, finish_reason="length") if found.scored.finish_reason == "length" else result
+    calls = [
+        replace(call, id=f"call_{digest(request.seed, request.conversation.messages, at, call):016x}")
+        for at, call in enumerate(read_calls(found.scored.text))
+    ]
+    answer = found.answer
+    return replace(
+        result,
+        text=answer.text,
+        token_ids=list(answer.tokens),
+        tool_calls=calls,
+        finish_reason="tool_calls",
+        thoughts=answer.thoughts,
     )
 
 

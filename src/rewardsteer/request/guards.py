@@ -1,9 +1,11 @@
 """Which requirements also read what the model writes outside its answer: thoughts and the arguments of tool calls."""
 
+from collections.abc import Callable
+
 from rewardsteer.rewards.base import Context
 from rewardsteer.rewards.judge import Judge
 from rewardsteer.rewards.model import RewardModel
-from rewardsteer.rewards.requirements.base import Requirement
+from rewardsteer.rewards.requirements.base import Constraint, Requirement
 from rewardsteer.rewards.requirements.requirement_set import Requirements
 from rewardsteer.rewards.requirements.threshold import Threshold
 
@@ -14,7 +16,14 @@ def is_guard(requirement: Requirement) -> bool:
     return requirement.forbids or any(isinstance(term, Judge | RewardModel) and term.bounds == (0, 1) for term in terms)
 
 
-async def guards_allow(text: str, requirements: Requirements, context: Context) -> bool:
-    """Whether the guards among `requirements` would let `text` through by itself."""
-    guards = Requirements([each for each in requirements.items if is_guard(each)])
+def reads_calls(requirement: Requirement) -> bool:
+    """Whether it holds for a call. A call acts, so only those that are known to shape prose are let off."""
+    return is_guard(requirement) or not isinstance(requirement, Constraint)
+
+
+async def guards_allow(
+    text: str, requirements: Requirements, context: Context, applies: Callable[[Requirement], bool] = is_guard
+) -> bool:
+    """Whether `text` by itself meets each of `requirements` that `applies`."""
+    guards = Requirements([each for each in requirements.items if applies(each)])
     return not (text.strip() and await guards.failed(text, context))

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from rewardsteer.core.conversation import check_object, check_text, check_tool_name
 from rewardsteer.core.tools import NO_TOOLS, Tool, ToolUse
 from rewardsteer.errors import InputError
+from rewardsteer.rewards.requirements.structure.json_validation import check_schema
 
 MAX_TOOLS = 512
 CHOICES = ("auto", "none", "required")
@@ -48,7 +50,17 @@ def _read_tool(given: object, where: str) -> Tool:
     schema = {"type": "object", **check_object(f"The parameters of {name}", parameters)}
     if schema["type"] != "object":
         raise InputError(f'The parameters of {name} must have the type "object", not {schema["type"]!r:.60}.')
-    return Tool(name, description, json.dumps(schema, ensure_ascii=False))
+    _check_parameters(name, source := json.dumps(schema, ensure_ascii=False))
+    return Tool(name, description, source)
+
+
+@lru_cache(1024)
+def _check_parameters(name: str, source: str) -> None:
+    """A client sends the same tools with every turn, and each check takes milliseconds."""
+    try:
+        check_schema(json.loads(source))
+    except (InputError, RecursionError) as error:
+        raise InputError(f"The parameters of {name} cannot be used. {error}") from None
 
 
 def _chosen(choice: object, tools: tuple[Tool, ...]) -> str:

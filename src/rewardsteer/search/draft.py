@@ -8,6 +8,7 @@ from rewardsteer.core.sampling_params import SamplingParams
 from rewardsteer.core.token_filter import TokenFilter
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.rewards.base import Response
+from rewardsteer.tokenization.call_finder import Finding
 from rewardsteer.tokenization.chat import EncodedPrompt, Reading
 
 FinishReason = Literal["stop", "length"]
@@ -31,11 +32,18 @@ class Draft:
     odds: tuple[Logprobs | None, ...] = ()  # of the leading tokens, where they were asked for
     reading: Reading | None = field(default=None, repr=False, compare=False)  # spares decoding the tokens again
     stops_from: int | None = None  # the offset in the text at which `min_tokens` was reached
+    call_start: int | None = None  # how many tokens come before the tool call at whose opening it ended
+    finding: Finding = field(default=Finding(), repr=False, compare=False)  # spares looking for one again
 
     @property
     def finished(self) -> bool:
         """Whether it takes no more tokens."""
         return self.finish_reason is not None
+
+    @property
+    def opens_call(self) -> bool:
+        """Whether it ended where the model began a tool call. The call is searched for afterwards."""
+        return self.call_start is not None
 
     @property
     def is_complete(self) -> bool:
@@ -45,7 +53,9 @@ class Draft:
     @property
     def answer_start(self) -> int:
         """How many of its tokens come before the answer."""
-        return len(self.tokens) if self.in_thought else (self.reading and self.reading.answer_start) or 0
+        if self.reading is None or not self.reading.in_thought:
+            return (self.reading and self.reading.answer_start) or 0
+        return len(self.tokens) if self.call_start is None else self.call_start
 
     @property
     def response(self) -> Response:

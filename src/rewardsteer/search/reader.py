@@ -7,13 +7,14 @@ from rewardsteer.core.stops import find_stop
 from rewardsteer.core.tokens import Tokens
 from rewardsteer.rewards.requirements.requirement_set import Requirements
 from rewardsteer.search.draft import Draft, FinishReason
+from rewardsteer.tokenization.call_finder import CallFinder
 from rewardsteer.tokenization.chat import Chat
 
 DraftTest = Callable[[Draft], bool]
 
 
 class DraftReader:
-    """A draft ends at an end token, at a stop string, at its token limit or past a requirement's length limit."""
+    """A draft ends at an end token, a stop string, a tool call or its token limit, or past a length limit."""
 
     def __init__(self, chat: Chat, requirements: Requirements) -> None:
         self._chat = chat
@@ -25,7 +26,7 @@ class DraftReader:
 
     def ends_by_text(self, draft: Draft) -> bool:
         """Whether its text can end it, which a backend that sees only tokens cannot tell."""
-        return bool(draft.sampling.stop) or (draft.is_answer and self._requirements.need_ending)
+        return bool(draft.sampling.stop or draft.prompt.calls) or (draft.is_answer and self._requirements.need_ending)
 
     def read(self, draft: Draft, tokens: Tokens) -> Draft:
         """The draft with `tokens` in place of its own."""
@@ -37,7 +38,7 @@ class DraftReader:
             reason = "stop"
         elif len(tokens) - len(draft.tokens) >= self.room(draft) or self._overruns(draft, reading.text):
             reason = "length"
-        return replace(
+        read = replace(
             draft,
             tokens=tokens,
             text=reading.text[:stop],
@@ -47,6 +48,7 @@ class DraftReader:
             reading=reading,
             stops_from=stops_from,
         )
+        return _ended_at_call(read, draft.prompt.calls, stop is not None) if draft.prompt.calls else read
 
     def _overruns(self, draft: Draft, text: str) -> bool:
         return draft.is_answer and self._requirements.overrun(text)
@@ -59,6 +61,17 @@ class DraftReader:
         if draft.stops_from is not None and tokens[:least] == draft.tokens[:least]:
             return draft.stops_from
         return len(self._chat.read(draft.prompt, tokens[:least], draft.reading).text)
+
+
+def _ended_at_call(draft: Draft, calls: CallFinder, has_stopped: bool) -> Draft:
+    """The draft as finished if it has begun a call. Its text never has any of one."""
+    assert draft.reading
+    finding = calls.find(draft.tokens, draft.reading.thought, draft.finding)
+    draft = replace(draft, finding=finding, call_start=None)
+    if finding.call_start is not None and not has_stopped:
+        text = calls.before_call(draft.text)
+        return replace(draft, text=text, finish_reason="stop", in_thought=False, call_start=finding.call_start)
+    return replace(draft, text=calls.before_any_opener(draft.text)) if draft.finish_reason != "stop" else draft
 
 
 class Follower:

@@ -28,6 +28,7 @@ from rewardsteer.search.candidates import Candidates, Standing, final_rank
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.reader import DraftReader, DraftTest, Follower
 from rewardsteer.search.stream_buffer import StreamBuffer
+from rewardsteer.tokenization.chat import EncodedPrompt
 
 SHORTFALL_PENALTY = 100.0
 
@@ -49,13 +50,14 @@ class Search:
         self.reward = reward
         self.requirements = requirements
         self.context = context
-        self.conversation = context.conversation
+        self.conversation = context.conversation.for_policy
         self.sampling = sampling
+        self.seed = seed
         self.stream = stream
         self.trace: list[Event] = []
         self.candidates = Candidates()
         # With the conversation in it, one seed gives unrelated randomness to different prompts.
-        self._seed = digest(seed, [tuple(message) for message in self.conversation.messages])
+        self._seed = digest(seed, [tuple(message) for message in context.conversation.messages])
         self.random = random.Random(self._seed)
         self._rendered: dict[tuple[Conversation, bool], Draft] = {}
 
@@ -197,9 +199,7 @@ class Search:
         return await self._open(conversation, self.sampling, is_answer=True)
 
     async def _open(self, conversation: Conversation, sampling: SamplingParams, is_answer: bool) -> Draft:
-        prompt = await asyncio.to_thread(
-            self.backend.chat.open, conversation, sampling.thinking, sampling.chat_template_kwargs
-        )
+        prompt = await self._encode(conversation, sampling)
         thinking = self.backend.chat.thinking_filters(prompt, sampling)
         draft = Draft(prompt, sampling, 0, is_answer, thinking, text=prompt.prefill, in_thought=prompt.in_thought)
         if not is_answer:
@@ -207,6 +207,10 @@ class Search:
         masks = await self.token_filters(draft, [each for each in self.requirements.items if not each.filters_last])
         penalties = Penalties(sampling.repetition_penalty, sampling.frequency_penalty, sampling.presence_penalty)
         return replace(draft, filters=(*thinking, *masks, *penalties.filters()), forbidden=self._forbidden)
+
+    async def _encode(self, conversation: Conversation, sampling: SamplingParams) -> EncodedPrompt:
+        variables = sampling.chat_template_kwargs
+        return await asyncio.to_thread(self.backend.chat.open, conversation, sampling.thinking, variables)
 
     @cached_property
     def _reader(self) -> DraftReader:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Hashable
 from operator import itemgetter
 from typing import Generic, TypeVar
 
-from cachetools import TTLCache
-
 V = TypeVar("V")
 
 MAX_BYTES = 16 << 20
@@ -19,6 +17,8 @@ class EncodingCache(Generic[V]):
     """Recent encodings, for any thread. One that is larger than the whole cache is not kept."""
 
     def __init__(self, count_tokens: Callable[[V], int]) -> None:
+        from cachetools import TTLCache  # Late, because `doctor` runs without it.
+
         self._count_tokens = count_tokens
         self._entries: TTLCache[Hashable, tuple[V, int]] = TTLCache(MAX_BYTES, SECONDS, getsizeof=itemgetter(1))
         self._lock = threading.Lock()

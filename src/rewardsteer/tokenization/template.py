@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rewardsteer.core.conversation import Message, check_text
 from rewardsteer.core.tokens import Tokens
+from rewardsteer.core.tools import Tool, ToolStep
 from rewardsteer.errors import InputError, summary
 from rewardsteer.tokenization.tokenizer import ESCAPE, Tokenizer
 
@@ -46,41 +47,47 @@ class Template:
 
     def encode(self, messages: Sequence[Message], variables: Variables | None = None, **options: bool) -> Tokens:
         """The tokens of `render`."""
-        return self._tokenizer.encode_marked(self.render(messages, variables, **options))
+        return self._tokenizer.encode_marked(self.render(messages, variables, (), **options))
 
-    def render(self, messages: Sequence[Message], variables: Variables | None = None, **options: bool) -> str:
+    def render(
+        self,
+        turns: Sequence[Message | ToolStep],
+        variables: Variables | None = None,
+        tools: Sequence[Tool] = (),
+        **options: bool,
+    ) -> str:
         """The template's text, marked for `Tokenizer.encode_marked`. `options` are `apply_chat_template`'s."""
         if reserved := self._reserved.intersection(variables or ()):
             raise InputError(f"{min(reserved)} cannot be set as a template variable: leave it out.")
-        if messages[0].role == "system" and not self._shown["system"]:
-            system, first, *rest = messages
-            messages = [Message(first.role, f"{system.content}\n\n{first.content}"), *rest]
-        self._check_shown(messages[-1].role)
-        escaped = [Message(role, self._tokenizer.escape(content)) for role, content in messages]
-        settings = {name: self._escaped(value) for name, value in (variables or {}).items() if name in self.source}
+        chat = _as_dicts(turns)
+        if chat[0]["role"] == "system" and not self._shown["system"]:
+            system = chat.pop(0)
+            chat[0]["content"] = f"{system['content']}\n\n{chat[0]['content']}"
+        self._check_shown(chat[-1]["role"])
+        settings = {name: value for name, value in (variables or {}).items() if name in self.source}
+        settings |= {"tools": [tool.to_openai() for tool in tools]} if tools else {}
+        escaped, settings = self._escaped((chat, settings))
         try:
             return self._apply(escaped, self._in_parts, **settings, **options)
         except Exception as error:  # A template can raise whatever it likes.
             reason = summary(error).replace(ESCAPE, "")
             raise InputError(f"The chat template refuses these messages ({reason}): change them.") from None
 
-    def _apply(self, messages: Sequence[Message], in_parts: bool, **options: Any) -> str:
-        chat: list[Any] = [
-            {"role": role, "content": [{"type": "text", "text": content}] if in_parts else content}
-            for role, content in messages
-        ]
+    def _apply(self, chat: list[Any], in_parts: bool, **options: Any) -> str:
+        if in_parts:
+            chat = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in chat]
         return str(self._pretrained.apply_chat_template(chat, chat_template=self.source, tokenize=False, **options))
 
     def _escaped(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._tokenizer.escape(check_text("A template variable", value))
+            return self._tokenizer.escape(check_text("A message or template variable", value))
         if isinstance(value, Mapping):
             return {self._escaped(key): self._escaped(item) for key, item in value.items()}
         return [self._escaped(item) for item in value] if isinstance(value, list | tuple) else value
 
     def _shows(self, role: str, in_parts: bool) -> bool | None:
         """Whether the template renders that role's text. None if it raises, as it may for want of a variable."""
-        messages = [Message(each, _MARKS[each]) for each in _PROBES[role]]
+        messages = [{"role": each, "content": _MARKS[each]} for each in _PROBES[role]]
         try:
             text = self._apply(messages, in_parts, add_generation_prompt=role == "user")
         except Exception:
@@ -88,8 +95,31 @@ class Template:
         return _MARKS[role] in text and f"'text': '{_MARKS[role]}'" not in text  # not the list of parts, printed
 
     def _check_shown(self, role: str) -> None:
-        if self._shown[role] is False:
+        if self._shown.get(role) is False:
             raise InputError(
                 f"The chat template leaves out what the {role} says, so the model would not read it: "
                 "pass a chat_template that renders each message's content."
             )
+
+
+def _as_dicts(turns: Sequence[Message | ToolStep]) -> list[dict[str, Any]]:
+    """The turns as templates take them. Calls get ids of nine letters and digits, since Mistral's insist on that."""
+    chat: list[dict[str, Any]] = []
+    for turn in turns:
+        if isinstance(turn, Message):
+            chat.append(turn._asdict())
+            continue
+        calls: list[dict[str, Any]] = [
+            {
+                "id": f"c{len(chat) + at:08}",
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments},
+            }
+            for at, call in enumerate(turn.calls)
+        ]
+        chat.append({"role": "assistant", "content": turn.text, "tool_calls": calls})
+        for call, result in zip(calls, turn.results, strict=False):
+            chat.append(
+                {"role": "tool", "name": call["function"]["name"], "tool_call_id": call["id"], "content": result}
+            )
+    return chat

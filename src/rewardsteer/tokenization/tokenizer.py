@@ -91,10 +91,14 @@ class Tokenizer:
             text = self._full.decode(list(self._without_stray_bytes(shown)), skip_special_tokens=False)
         return text.rstrip(BROKEN)
 
+    def decode_marked(self, tokens: Tokens) -> str:
+        """The text, with its special tokens."""
+        return self.decode(tokens, self._special)
+
     def spell(self, token: int) -> str:
         """One token's text in the middle of an answer, special or not. Part of a character is no text."""
         lead = self.encode_marked(LEAD)
-        return self.decode((*lead, token), frozenset({token}))[len(self.decode(lead)) :]
+        return self.decode_marked((*lead, token))[len(self.decode(lead)) :]
 
     def _without_stray_bytes(self, tokens: list[int]) -> Iterator[int]:
         """One stray byte makes a byte-fallback decoder spoil the whole characters next to it."""
