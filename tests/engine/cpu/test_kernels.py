@@ -15,7 +15,7 @@ from support import SMOL, reference, tiny
 from support.attention import check, random_step
 
 pytest.importorskip("llvmlite")
-from rewardsteer.engine.cpu import attention_kernel, compiling, elementwise, matmul, panels, vectors
+from rewardsteer.engine.cpu import attention_kernel, compiling, elementwise, encoder_attention, matmul, panels, vectors
 from rewardsteer.engine.cpu.attention import NativeAttention
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -26,7 +26,7 @@ WIDE = {"hidden_size": 128, "head_dim": 64, "num_attention_heads": 2, "num_key_v
 def lanes(request):
     """LLVM splits vectors that are too wide for the processor."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in (attention_kernel, compiling, matmul, panels, vectors):
+        for module in (attention_kernel, compiling, encoder_attention, matmul, panels, vectors):
             patch.setattr(module, "lanes", lambda: request.param)
         forget_kernels()
         yield request.param
@@ -36,6 +36,7 @@ def lanes(request):
 def forget_kernels():
     for kernel in (
         attention_kernel.attention_kernel,
+        encoder_attention._kernel,
         matmul._product_kernel,
         elementwise._norm_kernel,
         elementwise._gate_kernel,
@@ -46,7 +47,8 @@ def forget_kernels():
 
 @DTYPES
 @pytest.mark.parametrize(
-    ("shape", "softcap"), [((9, 3, 64), None), ((2, 2, 96), 2.0), ((8, 1, 128), None), ((7, 1, 32), None)]
+    ("shape", "softcap"),
+    [((9, 3, 64), None), ((2, 2, 96), 2.0), ((8, 1, 128), None), ((7, 1, 32), None), ((16, 8, 128), None)],
 )
 @settings(max_examples=12)
 @given(
@@ -60,6 +62,25 @@ def test_attention(lanes, dtype, shape, softcap, seed, runs, longest, sizes, win
     step, slots = random_step(random.Random(seed), runs, longest, sizes)
     writes = torch.tensor([*step.writes, *[0] * (seed % 3)])
     check(NativeAttention(step.runs, writes), step, slots, shape, window, softcap, len(writes), dtype, "cpu")
+
+
+@DTYPES
+@settings(max_examples=10)
+@given(st.lists(st.integers(1, 150), min_size=1, max_size=3))
+def test_an_encoders_attention_equals_torchs_whatever_the_padding(lanes, dtype, lengths):
+    torch.manual_seed(len(lengths))
+    width = max(lengths)
+    q, k, v = torch.randn(3, len(lengths), width, 3, 64).to(dtype).transpose(2, 3)
+    mask = (torch.arange(width) < torch.tensor(lengths)[:, None, None, None]).expand(-1, 1, width, -1)
+    attend = functools.partial(encoder_attention.encoder_attention, torch.nn.Module(), is_causal=False)
+    ours, _ = attend(q, k, v, mask)
+    plain = torch.nn.functional.scaled_dot_product_attention(q.float(), k.float(), v.float(), mask).transpose(1, 2)
+    torch.testing.assert_close(ours.float(), plain, rtol=1e-4 if dtype == torch.float32 else 2**-7.9, atol=2e-4)
+    alone, _ = attend(*(part[:1, :, : lengths[0]] for part in (q, k, v)))
+    assert torch.equal(alone, ours[:1, : lengths[0]])
+    banded = mask & torch.ones(width, width, dtype=torch.bool).triu(-200).tril(2)
+    expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, banded).transpose(1, 2)
+    torch.testing.assert_close(attend(q, k, v, banded)[0], expected, rtol=0.02, atol=0.02)
 
 
 @DTYPES

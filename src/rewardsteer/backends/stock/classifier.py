@@ -1,12 +1,17 @@
 """A classifier on its own forward pass."""
 
+import logging
+
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from rewardsteer.backends.stock.worker import StockWorker
+from rewardsteer.engine.cpu.products import has_kernels
 from rewardsteer.engine.device import Engine
 from rewardsteer.engine.sequence import Sequence
+
+log = logging.getLogger("rewardsteer")
 
 MAX_TOKENS = {"cuda": 16384, "cpu": 1024}  # Every other search on the device waits for a batch to end.
 
@@ -21,6 +26,18 @@ class StockClassifier(StockWorker):
         self._end: int | None = model.config.eos_token_id if model.config.is_encoder_decoder else None
         self._options = {"use_cache": False} if model.config.is_encoder_decoder else {}
         super().__init__(engine, model, context)
+        if model.device.type == "cpu" and has_kernels() and self._may_pad:
+            self._try_attention_kernel()
+
+    def _try_attention_kernel(self) -> None:
+        from rewardsteer.engine.cpu.encoder_attention import IMPLEMENTATION
+
+        config = self.model.config
+        if config._attn_implementation == "sdpa" and self.model._supports_attention_backend:
+            config._attn_implementation = IMPLEMENTATION
+            if not self._trial_agrees():
+                config._attn_implementation = "sdpa"
+                log.warning("This classifier runs without our attention kernel, because a trial pass failed with it.")
 
     def _fit_together(self, sequences: list[Sequence]) -> bool:
         lengths = [len(sequence.tokens) for sequence in sequences]

@@ -19,8 +19,10 @@ class NativeAttention:
     def __init__(self, runs: list[TokenRun], writes: Tensor) -> None:
         """Tokens past the runs are padding: they write to the scratch slot, and attend to one real slot."""
         tokens = self._tokens = len(writes)
-        head, start = np.empty((tokens, 3), np.int32), 3 * tokens
-        head[:, 0], head[:, 1:] = writes.numpy(), (start, 1)
+        head = np.empty((tokens, 3), np.int32)
+        start = 3 * tokens
+        head[:, 0] = writes.numpy()
+        head[:, 1:] = start, 1
         for first, size, path in runs:
             head[first : first + size, 1] = start
             head[first : first + size, 2] = range(len(path) - size + 1, len(path) + 1)
@@ -35,7 +37,8 @@ class NativeAttention:
         self, layer: PoolLayer, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None, softcap: float | None
     ) -> Tensor:
         """q is [1, heads, tokens, size], and the result [1, tokens, heads, size]."""
-        (_, heads, tokens, size), cells = q.shape, layer.cells
+        _, heads, tokens, size = q.shape
+        cells = layer.cells
         if tokens != self._tokens or cells.shape[2:] != (k.shape[1], size):  # The kernel would read out of bounds.
             raise ValueError(f"Attention was given {tuple(q.shape)} in a step of {self._tokens} tokens.")
         shape = Shape(cells.dtype, heads, k.shape[1], size, scale, softcap)

@@ -14,12 +14,18 @@ import torch
 
 from rewardsteer.engine.cpu.compiling import Team, compiled, lanes
 from rewardsteer.engine.cpu.language import FLOAT, INT, INT32, Value, Variable, loop, when
+from rewardsteer.engine.cpu.multiplier import CACHE_LINE
 from rewardsteer.engine.cpu.vectors import LOG2_E, Vectors
 
-CHUNK, LARGEST_TILE, CACHE_LINE, UNSEEN = 64, 8, 64, -1e30
+CHUNK = 64  # keys
+LARGEST_TILE = 8  # tokens
+UNSEEN = -1e30  # the score of a key that is not there
+WIDE_SLOT = 2048  # bytes of keys, from which the processor's own prefetcher does better than ours
 
 
 class Shape(NamedTuple):
+    """What a kernel is compiled for."""
+
     dtype: torch.dtype
     heads: int
     kv_heads: int
@@ -29,16 +35,21 @@ class Shape(NamedTuple):
 
 
 class Strided(NamedTuple):
+    """A tensor of heads and tokens, with its strides in elements."""
+
     address: Value
     head_stride: Value
     token_stride: Value
 
     def at(self, token: Value, head: Value, item: int) -> Value:
+        """The address of one head of one token, for elements of `item` bytes."""
         return self.address + (head * self.head_stride + token * self.token_stride) * item
 
 
 @functools.cache
 def attention_kernel(shape: Shape) -> Callable[..., None]:
+    """The kernel that stores a step's keys and values, and then attends."""
+
     def kernel(
         team: Team,
         q: Value, q_head: Value, q_token: Value,
@@ -63,6 +74,8 @@ def attention_kernel(shape: Shape) -> Callable[..., None]:
 
 
 class Span(NamedTuple):
+    """A range that is known only when the kernel runs."""
+
     start: Value
     stop: Value
 
@@ -71,18 +84,25 @@ class _Writer:
     """The plan has three numbers for each token: the slot that it writes, where its slots start, and their count."""
 
     def __init__(self, team: Team, shape: Shape, cells: Value, plan: Value, window: Value) -> None:
-        self._team, self._shape, self._vectors = team, shape, Vectors(team, shape.dtype)
-        self._cells, self._plan, self._window = cells, plan, window
-        self._group, self._pairs = shape.heads // shape.kv_heads, shape.size // (2 * lanes())
+        self._team = team
+        self._shape = shape
+        self._vectors = Vectors(team, shape.dtype)
+        self._cells = cells
+        self._plan = plan
+        self._window = window
+        self._group = shape.heads // shape.kv_heads
+        self._pairs = shape.size // (2 * lanes())
         self._members = max(count for count in (1, 2, 3, 4) if self._group % count == 0)  # heads that go together
         self._breadth = lanes() // 4  # vectors that each of them keeps in registers
-        self._head_bytes, self._state_bytes = shape.size * self._vectors.item, 4 * (shape.size + 2 * lanes())
+        self._head_bytes = shape.size * self._vectors.item
+        self._state_bytes = 4 * (shape.size + 2 * lanes())
         self._weights = team.scratch(4 * CHUNK * self._members)
         self._queries = team.scratch(LARGEST_TILE * shape.heads * 4 * shape.size)
         self._states = team.scratch(LARGEST_TILE * shape.heads * self._state_bytes)
 
     def store(self, token: Value, k: Strided, v: Strided) -> None:
-        vectors, kv_heads = self._vectors, self._shape.kv_heads
+        vectors = self._vectors
+        kv_heads = self._shape.kv_heads
         with loop(0, self._team.whole(kv_heads)) as head:
             for side, tensor in enumerate((k, v)):
                 source = tensor.at(token, head, vectors.item)
@@ -93,34 +113,47 @@ class _Writer:
     def begin(self, tokens: Span, kv_heads: Span, q: Strided) -> None:
         vectors = self._vectors
         with loop(*tokens) as token, loop(kv_heads.start * self._group, kv_heads.stop * self._group) as head:
-            source, query, state = q.at(token, head, vectors.item), self._query(token, head), self._state(token, head)
+            source = q.at(token, head, vectors.item)
+            query = self._query(token, head)
+            state = self._state(token, head)
             for index, part in enumerate(self._operands(source)):
                 (query + index * vectors.bytes).store(part)
             for index, first in enumerate([0.0] * (2 * self._pairs + 1) + [UNSEEN]):
                 (state + index * vectors.bytes).store(vectors.constant(first))
 
     def attend(self, tokens: Span, kv_heads: Span) -> None:
-        longest, last_read, group = Variable(self._team.whole(0)), Variable(self._team.whole(0)), self._group
+        longest, last_read = (Variable(self._team.whole(0)) for _ in range(2))
         with loop(*tokens) as token:
             longest.value = longest.value.at_least(self._context(token)[1])
-        with loop(0, longest.value, CHUNK) as start, loop(*kv_heads) as kv_head, loop(*tokens) as token:
+        # Wide slots are read for all of a token's heads at once, and narrow ones head by head for all tokens.
+        is_wide = self._shape.kv_heads * self._head_bytes >= WIDE_SLOT
+        outer, inner = (tokens, kv_heads) if is_wide else (kv_heads, tokens)
+        with loop(0, longest.value, CHUNK) as start, loop(*outer) as first, loop(*inner) as second:
+            token, kv_head = (first, second) if is_wide else (second, first)
             slots, length = self._context(token)
-            with when(start < length), loop(kv_head * group, kv_head * group + group, self._members) as head:
-                slots, left, heads = slots + start, length - start, [head + each for each in range(self._members)]
-                states = [self._state(token, each) for each in heads]
-                peaks = self._score(slots, left, kv_head, [self._query(token, each) for each in heads])
-                decays = self._weigh(left.at_most(CHUNK), states, peaks)
-                # If the chunk is the one just read, what follows it has been fetched too.
-                cell = self._cell(self._entry(slots), kv_head)
+            with when(start < length):
+                slots += start
+                left = length - start
+                # If the chunk is the one just read, it is in the cache, and what follows it has been fetched.
+                cell = self._cell(self._entry(slots), kv_heads.start if is_wide else kv_head)
                 is_new = (cell - last_read.value).equals(0).apply("xor", 1)
-                fetch = functools.partial(self._prefetch, is_new, slots, left, kv_head, kv_heads)
-                self._add_values(slots, left, kv_head, states, decays, fetch)
                 last_read.value = cell
+                if is_wide:
+                    self._stream_in(is_new, slots, left, kv_heads)
+                with loop(kv_head * self._group, (kv_head + 1) * self._group, self._members) as head:
+                    heads = [head + member for member in range(self._members)]
+                    states = [self._state(token, each) for each in heads]
+                    peaks = self._score(slots, left, kv_head, [self._query(token, each) for each in heads])
+                    decays = self._weigh(left.at_most(CHUNK), states, peaks)
+                    wanted = is_new.apply("and_", (head % self._group).equals(0))
+                    fetch = functools.partial(self._prefetch, wanted, slots, left, kv_head, kv_heads)
+                    self._add_values(slots, left, kv_head, states, decays, None if is_wide else fetch)
 
     def finish(self, tokens: Span, kv_heads: Span, out: Value) -> None:
         vectors = self._vectors
         with loop(*tokens) as token, loop(kv_heads.start * self._group, kv_heads.stop * self._group) as head:
-            state, row = self._state(token, head), out + (token * self._shape.heads + head) * self._head_bytes
+            state = self._state(token, head)
+            row = out + (token * self._shape.heads + head) * self._head_bytes
             scale = vectors.constant(1.0) / vectors.across(self._part(state, 2 * self._pairs))
             for pair in range(self._pairs):
                 vectors.write(
@@ -129,7 +162,8 @@ class _Writer:
 
     def _score(self, slots: Value, left: Value, kv_head: Value, queries: list[Value]) -> list[Value]:
         """Put a chunk's scores, as powers of two, in `_weights`, and return each query's highest."""
-        vectors, width = self._vectors, self._vectors.lanes
+        vectors = self._vectors
+        width = vectors.lanes
         peaks = [Variable(vectors.constant(UNSEEN)) for _ in queries]
         with loop(0, left.at_most(CHUNK), width) as start:
             keys = [self._cell(self._entry(slots + (start + lane).at_most(left - 1)), kv_head) for lane in range(width)]
@@ -155,7 +189,8 @@ class _Writer:
         for column, key in enumerate(keys):
             for index, part in enumerate(self._operands(key)):
                 for own, query in zip(sums, queries, strict=True):
-                    total, factor = own[column], self._part(query, index)
+                    total = own[column]
+                    factor = self._part(query, index)
                     own[column] = vectors.dot(total, part, factor) if vectors.has_dot else part * factor + total
         return [vectors.fold(own) for own in sums]
 
@@ -167,7 +202,8 @@ class _Writer:
 
     def _weigh(self, count: Value, states: list[Value], peaks: list[Value]) -> list[Value]:
         """Turn the scores into weights, and return by how much each state's earlier weights shrink."""
-        vectors, total_at = self._vectors, 2 * self._pairs
+        vectors = self._vectors
+        total_at = 2 * self._pairs
         before = [self._part(state, total_at + 1) for state in states]
         peaks = [old.at_least(new) for old, new in zip(before, peaks, strict=True)]
         decays = [vectors.power_of_two(old - new) for old, new in zip(before, peaks, strict=True)]
@@ -189,7 +225,7 @@ class _Writer:
         kv_head: Value,
         states: list[Value],
         decays: list[Value],
-        fetch: Callable[[Value], None],
+        fetch: Callable[[Value], None] | None,
     ) -> None:
         vectors = self._vectors
         for first in range(0, 2 * self._pairs, self._breadth):
@@ -199,7 +235,7 @@ class _Writer:
                 for state, decay in zip(states, decays, strict=True)
             ]
             with loop(0, left.at_most(CHUNK)) as key:
-                if not first:
+                if fetch and not first:
                     fetch(key)
                 value = self._cell(self._entry(slots + key), kv_head + self._shape.kv_heads)
                 parts = [
@@ -213,6 +249,16 @@ class _Writer:
                 for index, total in zip(indices, own, strict=True):
                     (state + index * vectors.bytes).store(total.value)
 
+    def _stream_in(self, wanted: Value, slots: Value, left: Value, kv_heads: Span) -> None:
+        """Read a chunk in the order of memory. The sum is stored only so that the reads are not optimised away."""
+        with when(wanted), loop(0, left.at_most(CHUNK)) as key:
+            slot = self._entry(slots + key)
+            total = Variable(self._team.whole(0))
+            for side in (0, self._shape.kv_heads):
+                with loop(*(self._cell(slot, head + side) for head in kv_heads), CACHE_LINE) as at:
+                    total.value += at.load(INT)
+            self._weights.store(total.value)
+
     def _prefetch(self, wanted: Value, slots: Value, left: Value, kv_head: Value, kv_heads: Span, key: Value) -> None:
         """The next key head, or after the last one the next chunk. A processor cannot guess such scattered slots."""
         with when(wanted):
@@ -225,7 +271,8 @@ class _Writer:
 
     def _context(self, token: Value) -> tuple[Value, Value]:
         """Where in the plan the slots that the token sees start, and how many they are."""
-        start, length = self._entry(token * 3 + 1), self._entry(token * 3 + 2)
+        start = self._entry(token * 3 + 1)
+        length = self._entry(token * 3 + 2)
         seen = length.at_most(self._window)
         return start + length - seen, seen
 

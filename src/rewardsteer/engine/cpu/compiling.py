@@ -14,7 +14,8 @@ from llvmlite import ir
 from rewardsteer.core.openmp import openmp_function
 from rewardsteer.engine.cpu.language import INT, INT32, POINTER, Value, repeat_until
 
-COUNTERS, LINE = 4, 8  # Each shared loop has a counter, on a cache line of its own.
+COUNTERS = 4  # Each shared loop has a counter.
+LINE = 8  # numbers in a cache line, which no two counters share
 _engines: list[Any] = []  # They own the code.
 
 
@@ -22,7 +23,9 @@ class Team:
     """The threads that run one call of a kernel."""
 
     def __init__(self, builder: Any, counters: Value) -> None:
-        self.builder, self._counters, self._loops = builder, counters, 0
+        self.builder = builder
+        self._counters = counters
+        self._loops = 0
 
     @contextmanager
     def share(self, count: Value) -> Iterator[Value]:
@@ -36,6 +39,7 @@ class Team:
             yield turn
 
     def whole(self, number: int) -> Value:
+        """A whole number that is known now."""
         return Value(self.builder, INT(number))
 
     def scratch(self, size: int) -> Value:
@@ -48,6 +52,7 @@ class Team:
 
 @functools.cache
 def has_feature(name: str) -> bool:
+    """Whether the processor has a feature, by LLVM's name for it."""
     return bool(llvm.get_host_cpu_features().get(name))
 
 
@@ -58,12 +63,14 @@ def lanes() -> int:
 
 
 def threads_for(is_large: bool) -> int:
+    """The number of threads for a call. Small work is done sooner than shared."""
     return torch.get_num_threads() if is_large else 1
 
 
 def compiled(kernel: Callable[..., None]) -> Callable[..., None]:
     """`kernel(team, *values)` as a function of a thread count and that many whole numbers."""
-    count, module = len(inspect.signature(kernel).parameters) - 1, ir.Module()
+    count = len(inspect.signature(kernel).parameters) - 1
+    module = ir.Module()
     _write_entry(module, _write_body(module, kernel, count), count)
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -92,7 +99,8 @@ def _write_body(module: Any, kernel: Callable[..., None], count: int) -> Any:
 
 def _write_entry(module: Any, body: Any, count: int) -> None:
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [INT] * (1 + count)), "entry")
-    builder, (threads, *arguments) = ir.IRBuilder(entry.append_basic_block()), entry.args
+    builder = ir.IRBuilder(entry.append_basic_block())
+    threads, *arguments = entry.args
     shared = Value(builder, builder.ptrtoint(builder.alloca(INT, count + LINE * (COUNTERS + 1)), INT))
     counters = {count + LINE * number: INT(0) for number in range(1, COUNTERS + 1)}
     for index, value in (dict(enumerate(arguments)) | counters).items():

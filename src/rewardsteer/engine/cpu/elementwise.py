@@ -17,8 +17,10 @@ WORTH_THREADS = 40_000  # elements
 
 def normalise(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     """RMS normalisation over the last dimension. `weight` has the dtype of `x`."""
-    x, size = x.contiguous(), weight.numel()
-    out, count = torch.empty_like(x), x.numel()
+    x = x.contiguous()
+    size = weight.numel()
+    out = torch.empty_like(x)
+    count = x.numel()
     kernel = _norm_kernel(x.dtype, size, epsilon)
     kernel(threads_for(count > WORTH_THREADS), x.data_ptr(), weight.data_ptr(), out.data_ptr(), count // size)
     return out
@@ -26,8 +28,10 @@ def normalise(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
 
 def gate(both: Tensor) -> Tensor:
     """SiLU of the first half of each row, times its second half."""
-    both, (*leading, width) = both.contiguous(), both.shape
-    out, count = both.new_empty((*leading, width // 2)), both.numel()
+    both = both.contiguous()
+    *leading, width = both.shape
+    out = both.new_empty((*leading, width // 2))
+    count = both.numel()
     _gate_kernel(both.dtype, width // 2)(
         threads_for(count > WORTH_THREADS), both.data_ptr(), out.data_ptr(), count // width
     )
@@ -62,9 +66,11 @@ def _each_row(team: Team, rows: Value) -> Iterator[Value]:
 @functools.cache
 def _norm_kernel(dtype: torch.dtype, size: int, epsilon: float) -> Callable[..., None]:
     def kernel(team: Team, x: Value, weight: Value, out: Value, rows: Value) -> None:
-        vectors, row_bytes = Vectors(team, dtype), team.whole(size * dtype.itemsize)
+        vectors = Vectors(team, dtype)
+        row_bytes = team.whole(size * dtype.itemsize)
         with _each_row(team, rows) as row:
-            start, squares = row * row_bytes, Variable(vectors.constant(0.0))
+            start = row * row_bytes
+            squares = Variable(vectors.constant(0.0))
             with loop(start, start + row_bytes, vectors.pair_bytes) as at:
                 first, second = vectors.read(x + at)
                 squares.value += first * first + second * second
@@ -79,7 +85,8 @@ def _norm_kernel(dtype: torch.dtype, size: int, epsilon: float) -> Callable[...,
 @functools.cache
 def _gate_kernel(dtype: torch.dtype, size: int) -> Callable[..., None]:
     def kernel(team: Team, both: Value, out: Value, rows: Value) -> None:
-        vectors, row_bytes = Vectors(team, dtype), team.whole(size * dtype.itemsize)
+        vectors = Vectors(team, dtype)
+        row_bytes = team.whole(size * dtype.itemsize)
         with _each_row(team, rows) as row, loop(0, row_bytes, vectors.pair_bytes) as at:
             source = both + row * row_bytes * 2 + at
             pairs = zip(vectors.read(source), vectors.read(source + row_bytes), strict=True)
@@ -93,16 +100,15 @@ def _rotary_kernel(dtype: torch.dtype, heads: int, size: int) -> Callable[..., N
     def kernel(
         team: Team, x: Value, head_stride: Value, token_stride: Value, cos: Value, sin: Value, out: Value, tokens: Value
     ) -> None:
-        vectors, half = Vectors(team, dtype), size // 2 * dtype.itemsize
+        vectors = Vectors(team, dtype)
+        half = size // 2 * dtype.itemsize
         with (
             _each_row(team, tokens) as token,
             loop(0, team.whole(heads)) as head,
             loop(0, team.whole(half), vectors.pair_bytes) as at,
         ):
-            source, table = (
-                x + (head * head_stride + token * token_stride) * dtype.itemsize + at,
-                token * (2 * half) + at,
-            )
+            source = x + (head * head_stride + token * token_stride) * dtype.itemsize + at
+            table = token * (2 * half) + at
             for own, other, sign in ((0, half, -1.0), (half, 0, 1.0)):
                 reads = (source + own, cos + table + own, source + other, sin + table + own)
                 turned = [a * c + b * s * sign for a, c, b, s in zip(*map(vectors.read, reads), strict=True)]

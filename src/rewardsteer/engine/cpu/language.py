@@ -39,9 +39,11 @@ class Value:
         return self.new(compare("<", self.code, self.like(other).code))
 
     def equals(self, other: int) -> "Value":
+        """Whether this whole number is `other`."""
         return self.new(self.builder.icmp_signed("==", self.code, self.like(other).code))
 
     def new(self, code: Any) -> "Value":
+        """LLVM code as a value of the same kernel."""
         return Value(self.builder, code)
 
     def like(self, other: Any) -> "Value":
@@ -49,9 +51,11 @@ class Value:
         return other if isinstance(other, Value) else self.new(ir.Constant(self.code.type, other))
 
     def apply(self, instruction: str, other: Any) -> "Value":
+        """The result of one of LLVM's instructions on this value and `other`."""
         return self.new(getattr(self.builder, instruction)(self.code, self.like(other).code))
 
     def cast(self, instruction: str, kind: Any) -> "Value":
+        """This value as the type `kind`, by one of LLVM's conversions."""
         return self.new(getattr(self.builder, instruction)(self.code, kind))
 
     def bitcast(self, kind: Any) -> "Value":
@@ -65,18 +69,21 @@ class Value:
         return self.new(self.builder.call(self.builder.module.declare_intrinsic(intrinsic, fnty=signature), arguments))
 
     def choose(self, if_true: "Value", if_false: Any) -> "Value":
+        """One of two values, by this condition."""
         return self.new(self.builder.select(self.code, if_true.code, if_true.like(if_false).code))
 
     def at_most(self, limit: Any) -> "Value":
-        """NaN stays NaN, here and in `at_least`."""
+        """The lesser of this value and `limit`. NaN stays NaN, here and in `at_least`."""
         bound = self.like(limit)
         return (bound < self).choose(bound, self)
 
     def at_least(self, limit: Any) -> "Value":
+        """The greater of this value and `limit`."""
         bound = self.like(limit)
         return (self < bound).choose(bound, self)
 
     def shuffle(self, other: "Value", lanes: Sequence[int]) -> "Value":
+        """A vector of those lanes, counted through this vector and then `other`."""
         order = ir.Constant(ir.VectorType(INT32, len(lanes)), list(lanes))
         return self.new(self.builder.shuffle_vector(self.code, other.code, order))
 
@@ -87,9 +94,11 @@ class Value:
         return first.shuffle(first, [0] * count)
 
     def load(self, kind: Any) -> "Value":
+        """The value of type `kind` at this address."""
         return self.new(self.builder.load(self._pointer, typ=kind, align=1))
 
     def store(self, value: "Value") -> None:
+        """Write `value` at this address."""
         self.builder.store(value.code, self._pointer, align=1)
 
     def prefetch(self, soon: bool = False) -> None:
@@ -123,6 +132,7 @@ class Variable:
 
     @property
     def value(self) -> Value:
+        """What it holds at this point of the kernel."""
         return self._first.new(self._first.builder.load(self._cell))
 
     @value.setter
@@ -132,6 +142,7 @@ class Variable:
 
 @contextmanager
 def loop(start: Any, stop: Value, step: Any = 1) -> Iterator[Value]:
+    """A loop in the kernel, as over `range`."""
     index = Variable(stop.like(start))
     with repeat_until(stop, lambda: index.value) as current:
         yield current
@@ -155,5 +166,6 @@ def repeat_until(stop: Value, take: Any) -> Iterator[Value]:
 
 @contextmanager
 def when(condition: Value) -> Iterator[None]:
+    """Code that runs only if `condition` holds."""
     with condition.builder.if_then(condition.code):
         yield

@@ -53,14 +53,12 @@ class PanelMultiplier(Multiplier):
                 first += count
 
     def _places(self, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The panel, the vector of its pair and the lane where each output lies."""
-        half, lane = place_in_pair(ids % self._panel_width, self.dtype)
-        return ids // self._panel_width, half, lane
-
-
-def place_in_pair(output: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """The vector and the lane from which `Vectors.write` takes each of a panel's outputs."""
-    return (output % 2, output // 2) if dtype == torch.bfloat16 else (output // lanes(), output % lanes())
+        """The panel, the vector of its pair and the lane from which `Vectors.write` takes each output."""
+        panel = ids // self._panel_width
+        output = ids % self._panel_width
+        if self.dtype == torch.bfloat16:
+            return panel, output % 2, output // 2
+        return panel, output // lanes(), output % lanes()
 
 
 class Tile(NamedTuple):

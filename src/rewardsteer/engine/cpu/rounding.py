@@ -16,8 +16,7 @@ from llvmlite import ir
 
 from rewardsteer.engine.cpu.compiling import Team, compiled, lanes
 from rewardsteer.engine.cpu.language import FLOAT, INT8, INT32, Value, Variable, loop
-from rewardsteer.engine.cpu.panels import place_in_pair
-from rewardsteer.engine.cpu.vectors import ROUNDER, Vectors
+from rewardsteer.engine.cpu.vectors import ROUNDER, Vectors, transposed
 
 GROUP = 32
 STEPS = GROUP // 4  # A lane multiplies four bytes at a time.
@@ -54,8 +53,6 @@ def write_record(vectors: Vectors, source: Value, record: Value, bits: int) -> N
 @functools.cache
 def block_kernel(source: torch.dtype, dtype: torch.dtype, bits: int) -> Callable[..., None]:
     """Rounds whole panels of weights in `source` into the blocks of a product in `dtype`."""
-    halves, _ = place_in_pair(torch.arange(2 * lanes()), dtype)
-    outputs = [(halves == half).nonzero()[:, 0].tolist() for half in range(2)]
 
     def kernel(team: Team, weights: Value, blocks: Value, panels: Value, inputs: Value) -> None:
         reader = Vectors(team, source)
@@ -65,7 +62,7 @@ def block_kernel(source: torch.dtype, dtype: torch.dtype, bits: int) -> Callable
             first = weights + (panel * (2 * lanes()) * inputs + group * GROUP) * reader.item
             scales = []
             codes = []
-            for own in outputs:
+            for own in Vectors(team, dtype).elements:
                 rounder.take(reader, [first + inputs * (output * reader.item) for output in own])
                 scales.append(rounder.best_scale())
                 codes.append(rounder.codes(scales[-1]))
@@ -91,7 +88,7 @@ class _WeightRounder:
     def take(self, reader: Vectors, rows: Sequence[Value]) -> None:
         with loop(0, self._team.whole(GROUP), reader.lanes) as start:
             square = [reader.read_in_order(row + start * reader.item, reader.lanes) for row in rows]
-            for index, column in enumerate(_transposed(square)):
+            for index, column in enumerate(transposed(square)):
                 (self._columns + (start + index) * reader.bytes).store(column)
 
     def best_scale(self) -> Value:
@@ -138,13 +135,3 @@ class _WeightRounder:
 
     def _weights(self) -> list[Value]:
         return [(self._columns + index * self._vectors.bytes).load(self._vectors.kind) for index in range(GROUP)]
-
-
-def _transposed(square: list[Value]) -> list[Value]:
-    """Interleaving the first half of the rows with the second, once for each bit of their count, transposes them."""
-    size = len(square)
-    order = [lane // 2 + lane % 2 * size for lane in range(2 * size)]
-    for _ in range(size.bit_length() - 1):
-        pairs = zip(square[: size // 2], square[size // 2 :], strict=True)
-        square = [first.shuffle(second, part) for first, second in pairs for part in (order[:size], order[size:])]
-    return square

@@ -38,7 +38,15 @@ class Vectors:
         self._builder = team.builder
         self._is_half = dtype == torch.bfloat16
 
+    @property
+    def elements(self) -> list[range]:
+        """Which of a pair's elements each of its vectors holds."""
+        if self._is_half:
+            return [range(half, 2 * self.lanes, 2) for half in range(2)]
+        return [range(half * self.lanes, (half + 1) * self.lanes) for half in range(2)]
+
     def constant(self, number: float | list[float]) -> Value:
+        """A vector of floats that are known now."""
         return Value(self._builder, ir.Constant(self.kind, number))
 
     def spread(self, number: Value) -> Value:
@@ -53,12 +61,14 @@ class Vectors:
         return bits.apply("shl", 16).bitcast(ir.VectorType(FLOAT, count))
 
     def read(self, address: Value) -> list[Value]:
+        """The pair at an address, as floats."""
         if not self._is_half:
             return [address.load(self.kind), (address + self.bytes).load(self.kind)]
         bits = address.load(self.bits)
         return [half.bitcast(self.kind) for half in (bits.apply("shl", 16), bits.apply("and_", -(2**16)))]
 
     def write(self, address: Value, pair: Sequence[Value]) -> None:
+        """Store a pair of floats in the tensors' dtype."""
         if not self._is_half:
             address.store(pair[0])
             (address + self.bytes).store(pair[1])
@@ -86,24 +96,40 @@ class Vectors:
         return even + odd
 
     def power_of_two(self, exponent: Value) -> Value:
+        """Two to the power of each lane, as exactly as the dtype needs."""
         exponent = exponent.at_least(-LARGEST_POWER).at_most(LARGEST_POWER)
         shifted = exponent + ROUNDER
-        rest, terms = exponent - (shifted - ROUNDER), 5 if self._is_half else 7
+        rest = exponent - (shifted - ROUNDER)
+        terms = 5 if self._is_half else 7
         series = self.constant(math.log(2) ** (terms - 1) / math.factorial(terms - 1))
         for term in reversed(range(terms - 1)):
             series = series * rest + math.log(2) ** term / math.factorial(term)
         return series * (shifted.bitcast(self.bits) + 127).apply("shl", 23).bitcast(self.kind)
 
     def sigmoid(self, vector: Value) -> Value:
+        """The logistic function of each lane."""
         return self.constant(1.0) / (self.power_of_two(vector * -LOG2_E) + 1.0)
 
     def square_root(self, vector: Value) -> Value:
+        """The square root of each lane."""
         return vector.call(f"llvm.sqrt.v{self.lanes}f32", self.kind)
 
 
+def transposed(square: list[Value]) -> list[Value]:
+    """The columns of a square of vectors: its two halves interleaved, once for each bit of its size."""
+    size = len(square)
+    order = [lane // 2 + lane % 2 * size for lane in range(2 * size)]
+    for _ in range(size.bit_length() - 1):
+        pairs = zip(square[: size // 2], square[size // 2 :], strict=True)
+        square = [first.shuffle(second, part) for first, second in pairs for part in (order[:size], order[size:])]
+    return square
+
+
 def has_dot(dtype: torch.dtype) -> bool:
+    """Whether the processor multiplies pairs of this dtype in one instruction."""
     return dtype == torch.bfloat16 and lanes() == 16 and has_feature("avx512bf16")
 
 
 def fits(dtype: torch.dtype, *sizes: int) -> bool:
+    """Whether rows of these sizes are whole pairs of a dtype that the kernels read."""
     return dtype in (torch.float32, torch.bfloat16) and all(size % (2 * lanes()) == 0 for size in sizes)
