@@ -10,7 +10,8 @@ ROW = re.compile(r"^\| ([^|]+?) \|.* ([\d.]+) s \| ([\d.]+) s \| ([\d.]+x) \|$",
 
 names, ours, plain, ratios = zip(*ROW.findall((DOCS / "performance.md").read_text(encoding="utf-8")), strict=True)
 figure = Figure((8, 0.45 * len(names) + 1), dpi=120, layout="constrained")
-axes, places = figure.subplots(), range(len(names))
+axes = figure.subplots()
+places = range(len(names))
 axes.barh([at + 0.2 for at in places], list(map(float, plain)), 0.4, color="#b0b0b0", label="plain")
 bars = axes.barh([at - 0.2 for at in places], list(map(float, ours)), 0.4, color="#1f77b4", label="rewardsteer")
 axes.bar_label(bars, ratios, padding=3)

@@ -4,6 +4,7 @@ python benchmarks/wide.py reference_outputs.json rewards/harmless [SCENARIO...]
 """
 
 import argparse
+import asyncio
 import json
 import re
 import resource
@@ -17,15 +18,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rewardsteer import Judge, Keywords, RewardModel, Steerer
+from rewardsteer import BannedWords, JsonSchema, Judge, Keywords, RewardModel, Steerer
 from rewardsteer.core.tables import markdown_table
 
-LARGE, SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGE = "HuggingFaceTB/SmolLM2-360M-Instruct"
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 METHODS = ("sample", "best-of-n", "replacement", "darwin", "args", "deal")
+FEATURES = ("async", "ban", "keywords", "schema")
 BATCH_ROWS = 8
 
 
 class Scenario(NamedTuple):
+    """One row of the table."""
+
     prompt: str = "short"
     tokens: int = 30
     reward: str = "causal"
@@ -44,6 +49,9 @@ SCENARIOS = {
     "prompt-4000": Scenario("long"),
     "answer-2000": Scenario(tokens=2000, model=SMALL, methods=METHODS[:-1]),
     "answer-2000-label": Scenario(tokens=2000, model=SMALL, reward="label", methods=METHODS[-1:]),
+    "features": Scenario(interface="features"),
+    "features-prompt-4000": Scenario("long", interface="features"),
+    "features-answer-400": Scenario(tokens=400, model=SMALL, interface="features"),
     "n-64": Scenario(n=64, methods=METHODS[1:4]),
     **{
         kind: Scenario(reward=kind, methods=METHODS[1:])
@@ -53,12 +61,14 @@ SCENARIOS = {
 
 
 def seconds(task: Callable[[], object]) -> float:
+    """How long a task takes."""
     started = time.perf_counter()
     task()
     return time.perf_counter() - started
 
 
 def messages_for(kind: str, rows: list[dict[str, str]]) -> list[dict[str, str]]:
+    """A short prompt, a ten-turn chat or a 4,000-token prompt, from the data's rows."""
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(LARGE)
@@ -71,6 +81,7 @@ def messages_for(kind: str, rows: list[dict[str, str]]) -> list[dict[str, str]]:
 
 
 def reward_for(scenario: Scenario, causal: str) -> Any:
+    """The scenario's reward."""
     model = partial(RewardModel, dtype=scenario.dtype)
     return {
         "causal": lambda: model(causal),
@@ -83,9 +94,11 @@ def reward_for(scenario: Scenario, causal: str) -> Any:
 
 
 def in_python(scenario: Scenario, messages: list[dict[str, str]], causal: str) -> dict[str, float]:
+    """Each method from an empty cache, and then one answer from stock `generate`."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    steerer, reward = Steerer(scenario.model, dtype=scenario.dtype), reward_for(scenario, causal)
+    steerer = Steerer(scenario.model, dtype=scenario.dtype)
+    reward = reward_for(scenario, causal)
     lengths: dict[str, Any] = {"min_tokens": scenario.tokens, "max_tokens": scenario.tokens, "seed": 0}
     found = {"first call": seconds(partial(steerer.generate, "Hello.", max_tokens=1))}
     for name in scenario.methods:
@@ -105,6 +118,34 @@ def in_python(scenario: Scenario, messages: list[dict[str, str]], causal: str) -
             partial(generate, **inputs, min_new_tokens=scenario.tokens, max_new_tokens=scenario.tokens)
         )
     }
+
+
+def with_features(scenario: Scenario, messages: list[dict[str, str]]) -> dict[str, float]:
+    """The async API, and the default method under three requirements, beside an unguided answer."""
+    steerer = Steerer(scenario.model, dtype=scenario.dtype)
+    schema = {"type": "array", "items": {"type": "string", "maxLength": 40}, "minItems": scenario.tokens // 10}
+    requirements = {
+        "ban": BannedWords(["the", "very"]),
+        "keywords": Keywords(["today", "friend"]),
+        "schema": JsonSchema(schema | {"maxItems": scenario.tokens // 10}),
+    }
+    generate = partial(steerer.generate, seed=0, max_tokens=scenario.tokens)
+    lengths: dict[str, Any] = {"min_tokens": scenario.tokens, "max_tokens": scenario.tokens, "seed": 0}
+    tasks = {
+        "sample": lambda: steerer.generate(messages, **lengths),
+        "async": lambda: asyncio.run(steerer.agenerate(messages, **lengths)),
+        **{name: partial(generate, messages, require=rule) for name, rule in requirements.items()},
+    }
+    generate("Hello.", max_tokens=8, require=[requirements["keywords"]])  # Word forms load on first use.
+    generate("Hello.", max_tokens=8, require=JsonSchema({"type": "boolean"}))  # So does the grammars' vocabulary.
+    found = {}
+    for name, task in tasks.items():
+        steerer.backend.engine.empty_caches()
+        started = time.perf_counter()
+        result = task()
+        found[name] = time.perf_counter() - started
+        print(f"{name}: {len(result.token_ids)} tokens, satisfied: {result.satisfied}", file=sys.stderr)
+    return found
 
 
 def by_command(scenario: Scenario, prompts: list[str], causal: str) -> dict[str, float]:
@@ -141,19 +182,24 @@ def over_http(scenario: Scenario, messages: list[dict[str, str]], causal: str) -
 
 
 def flags(scenario: Scenario) -> list[str]:
+    """The scenario's model and lengths, for a command."""
     lengths = [f"--{end}-tokens={scenario.tokens}" for end in ("min", "max")]
     return ["--model", scenario.model, "--dtype", scenario.dtype, "--seed=0", *lengths]
 
 
 def measure(scenario: Scenario, data: Path, causal: str) -> dict[str, float]:
+    """One scenario's seconds, by column."""
     rows = json.loads(data.read_bytes())
     messages = messages_for("chat" if scenario.interface == "batch" else scenario.prompt, rows)
+    if scenario.interface == "features":
+        return with_features(scenario, messages)
     if scenario.interface in ("command", "batch"):
         return by_command(scenario, [each["content"] for each in messages[::2]][:BATCH_ROWS], causal)
     return (in_python if scenario.interface == "python" else over_http)(scenario, messages, causal)
 
 
 def main() -> None:
+    """Print the table."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="AlpacaEval's reference outputs, as a source of text")
     parser.add_argument("causal", help="a causal reward model")
@@ -163,7 +209,8 @@ def main() -> None:
     if arguments.here:
         print(json.dumps(measure(SCENARIOS[arguments.scenarios[0]], arguments.data, arguments.causal)))
         return
-    columns, rows = ["stock sample", *METHODS, "start-up", "first call", "peak GB"], []
+    columns = ["stock sample", *METHODS, *FEATURES, "start-up", "first call", "peak GB"]
+    rows = []
     for name in arguments.scenarios or SCENARIOS:
         command = [sys.executable, __file__, arguments.data, arguments.causal, name, "--here"]
         found = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)

@@ -19,6 +19,7 @@ from rewardsteer.engine.cpu import attention_kernel, compiling, elementwise, enc
 from rewardsteer.engine.cpu.attention import NativeAttention
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+LONG = "A prompt that runs well past a window of sixteen tokens."
 WIDE = {"hidden_size": 128, "head_dim": 64, "num_attention_heads": 2, "num_key_value_heads": 1}
 
 
@@ -125,25 +126,41 @@ def test_products(lanes, dtype, origin, rows, inputs, outputs, has_bias):
 
 
 @pytest.mark.parametrize("name", tiny.POOLED)
-def test_every_architecture_equals_stock_on_the_kernels(name, tokenizer):
-    policy, scorer = (build(name, **WIDE) for build in (tiny.policy, tiny.classifier))
+def test_every_architecture_equals_stock_on_the_kernels(name, tokenizer, caplog):
+    policy = tiny.policy(name, **WIDE)
     for parameter in (value for key, value in policy.named_parameters() if "norm" in key):
         parameter.data.uniform_(0.5, 2)
-    steerer, prompt = Steerer(policy, tokenizer=tokenizer), "A prompt that runs well past a window of sixteen tokens."
-    expected = reference.greedy(policy, reference.chat_ids(tokenizer, prompt), 20)
-    assert steerer.generate(prompt, temperature=0, max_tokens=20).token_ids == expected
-    assert RewardModel(scorer, tokenizer=tokenizer).score(prompt, ["Yes."]) == pytest.approx(
-        [reference.chat_score(scorer, tokenizer, prompt, "Yes.")], abs=1e-3
-    )
-    runner = steerer.backend.worker.runner
-    kinds = {type(module).__name__ for module in runner.model.model.modules()}
-    assert runner._attention is NativeAttention
+    steerer = Steerer(policy, tokenizer=tokenizer)
+    expected = reference.greedy(policy, reference.chat_ids(tokenizer, LONG), 20)
+    assert steerer.generate(LONG, temperature=0, max_tokens=20).token_ids == expected
+    assert "attention kernel" in steerer.backend.path and "slower path" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["llama", "mistral", "qwen3", "gemma", "gemma2", "gpt2", "opt", "gpt-neox", "mixtral"])
+def test_a_reward_gets_the_kernels_that_equal_its_layers(name, tokenizer):
+    scorer = tiny.classifier(name, **WIDE)
+    reward = RewardModel(scorer, tokenizer=tokenizer)
+    expected = [reference.chat_score(scorer, tokenizer, LONG, "Yes.")]
+    assert reward.score(LONG, ["Yes."]) == pytest.approx(expected, abs=1e-3)
+    modules = list(reward.classifier.worker.runner.model.model.modules())
+    kinds = {type(module).__name__ for module in modules}
     assert ("FusedNorm" in kinds) == (name in ("llama", "mistral", "qwen3", "mixtral"))
-    assert ("FusedMlp" in kinds) == (name in ("llama", "mistral", "qwen3") and can_pack(policy.device, policy.dtype))
-    users = [module for module in runner.model.model.modules() if hasattr(module, "pool_layer")]
-    rotary = type(users[0]).forward.__globals__.get("apply_rotary_pos_emb")
+    assert ("FusedMlp" in kinds) == (name in ("llama", "mistral", "qwen3") and can_pack(scorer.device, scorer.dtype))
+    attention = next(module for module in modules if hasattr(module, "pool_layer"))
+    rotary = type(attention).forward.__globals__.get("apply_rotary_pos_emb")
     assert isinstance(rotary, functools.partial) == (name not in ("gpt2", "opt"))
     assert not isinstance(modeling_llama.apply_rotary_pos_emb, functools.partial)
+
+
+def test_an_encoder_runs_on_the_attention_kernel(tokenizer, monkeypatch):
+    model = tiny.classifier("bert", hidden_size=128)
+    model.set_attn_implementation("sdpa")
+    reward = RewardModel(model, tokenizer=tokenizer, format="response")
+    answers = ["Yes, gladly.", "Yes, I do."]
+    expected = [reference.logits(model, tokenizer.encode(answer)).item() for answer in answers]
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", fail)
+    assert reward.score("Hi", answers) == pytest.approx(expected, abs=1e-4)
+    assert model.config._attn_implementation == "sdpa"
 
 
 def fail(*_):

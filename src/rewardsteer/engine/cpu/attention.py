@@ -41,7 +41,7 @@ class NativeAttention:
         cells = layer.cells
         if tokens != self._tokens or cells.shape[2:] != (k.shape[1], size):  # The kernel would read out of bounds.
             raise ValueError(f"Attention was given {tuple(q.shape)} in a step of {self._tokens} tokens.")
-        shape = Shape(cells.dtype, heads, k.shape[1], size, scale, softcap)
+        shape = Shape(cells.dtype, heads, k.shape[1], size, scale, softcap, layer.sinks is not None)
         q, k, v = (
             part if part.dtype == shape.dtype and part.stride(3) == 1 else part.to(cells).contiguous()
             for part in (q, k, v)
@@ -50,7 +50,12 @@ class NativeAttention:
         attention_kernel(shape)(
             self._threads,
             *(q.data_ptr(), *q.stride()[1:3], k.data_ptr(), *k.stride()[1:3], v.data_ptr(), *v.stride()[1:3]),
-            *(out.data_ptr(), cells.data_ptr(), self._plan.data_ptr()),
+            *(
+                out.data_ptr(),
+                cells.data_ptr(),
+                self._plan.data_ptr(),
+                0 if layer.sinks is None else layer.sinks.data_ptr(),
+            ),
             *(tokens, self._tile, min(self._parts, shape.kv_heads), window or NO_WINDOW),
         )
         return out

@@ -32,6 +32,7 @@ class Shape(NamedTuple):
     size: int
     scale: float
     softcap: float | None
+    has_sinks: bool
 
 
 class Strided(NamedTuple):
@@ -55,7 +56,7 @@ def attention_kernel(shape: Shape) -> Callable[..., None]:
         q: Value, q_head: Value, q_token: Value,
         k: Value, k_head: Value, k_token: Value,
         v: Value, v_head: Value, v_token: Value,
-        out: Value, cells: Value, plan: Value,
+        out: Value, cells: Value, plan: Value, sinks: Value,
         tokens: Value, tile: Value, parts: Value, window: Value,
     ) -> None:  # fmt: skip
         writer = _Writer(team, shape, cells, plan, window)
@@ -66,7 +67,7 @@ def attention_kernel(shape: Shape) -> Callable[..., None]:
             first = (tiles - 1 - task / parts) * tile  # A prompt's last tokens take longest, so they start first.
             own = Span(first, (first + tile).at_most(tokens))
             kv_heads = Span(task % parts * shape.kv_heads / parts, (task % parts + 1) * shape.kv_heads / parts)
-            writer.begin(own, kv_heads, Strided(q, q_head, q_token))
+            writer.begin(own, kv_heads, Strided(q, q_head, q_token), sinks)
             writer.attend(own, kv_heads)
             writer.finish(own, kv_heads, out)
 
@@ -110,7 +111,8 @@ class _Writer:
                 for offset in range(0, self._head_bytes, vectors.bytes):
                     (cell + offset).store((source + offset).load(vectors.kind))
 
-    def begin(self, tokens: Span, kv_heads: Span, q: Strided) -> None:
+    def begin(self, tokens: Span, kv_heads: Span, q: Strided, sinks: Value) -> None:
+        """A sink is a first key with no value. Its weight of one is spread over the lanes, as every total is."""
         vectors = self._vectors
         with loop(*tokens) as token, loop(kv_heads.start * self._group, kv_heads.stop * self._group) as head:
             source = q.at(token, head, vectors.item)
@@ -118,8 +120,12 @@ class _Writer:
             state = self._state(token, head)
             for index, part in enumerate(self._operands(source)):
                 (query + index * vectors.bytes).store(part)
-            for index, first in enumerate([0.0] * (2 * self._pairs + 1) + [UNSEEN]):
-                (state + index * vectors.bytes).store(vectors.constant(first))
+            firsts = [vectors.constant(first) for first in [0.0] * (2 * self._pairs + 1) + [UNSEEN]]
+            if self._shape.has_sinks:
+                firsts[-2] = vectors.constant(1 / vectors.lanes)
+                firsts[-1] = vectors.spread((sinks + 4 * head).load(FLOAT) * LOG2_E)
+            for index, first in enumerate(firsts):
+                (state + index * vectors.bytes).store(first)
 
     def attend(self, tokens: Span, kv_heads: Span) -> None:
         longest, last_read = (Variable(self._team.whole(0)) for _ in range(2))
