@@ -62,7 +62,8 @@ def forget_kernels():
 def test_attention(lanes, dtype, shape, softcap, seed, runs, longest, sizes, window):
     step, slots = random_step(random.Random(seed), runs, longest, sizes)
     writes = torch.tensor([*step.writes, *[0] * (seed % 3)])
-    check(NativeAttention(step.runs, writes), step, slots, shape, window, softcap, len(writes), dtype, "cpu")
+    attention = NativeAttention(step.runs, writes)
+    check(attention, step, slots, shape, window, softcap, len(writes), dtype, "cpu", sinks=shape[0] == 8)
 
 
 @DTYPES
