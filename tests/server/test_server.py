@@ -54,6 +54,7 @@ methods = { darwin = { cycles = [1, 2] } }
 [limits]
 queue = 4
 body_bytes = 5000
+prompt_tokens = 500
 """
 
 
@@ -166,11 +167,18 @@ def test_client_requirements_and_scoring(server, steerer, reward):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools: this server does not support it"),
+        ({"logit_bias": {"1": 5}}, "logit_bias: this server does not support it"),
+        ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "Tool 1 must look like"),
+        ({"steer": {"json_schema": {"patternProperties": {"(a+)+$": {}}}}}, "patternProperties"),
+        ({"steer": {"json_schema": "schema.json"}}, "must be a JSON object"),
+        ({"steer": {"require": "own:slow"}}, "Cannot read the threshold"),
+        ({"steer": {"principles": "word " * 2000}}, "principle is longer"),
+        ({"steer": {"weights": {"helpful": 10**400}}}, "weight of 'helpful'"),
+        ({"steer": {"regex": "(?a)(?u)a"}}, "not a regular expression"),
         ({"prompt": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]}, "text alone"),
-        ({"prompt": [{"role": "tool", "content": "x"}]}, "messages.0.role"),
+        ({"prompt": [{"role": "function", "content": "x"}]}, "messages.0.role"),
         ({"frequency_penalty": 3}, "frequency_penalty must be from -2 to 2"),
-        ({"logprobs": True}, "logprobs"),
+        ({"top_logprobs": 21}, "top_logprobs"),
         ({"reasoning_effort": "all"}, "reasoning_effort"),
         ({"prompt": " "}, "prompt is empty"),
         ({"prompt": "a" * 2000, "stream": True}, "shorten it"),
@@ -179,7 +187,7 @@ def test_client_requirements_and_scoring(server, steerer, reward):
         ({"max_completion_tokens": 10**5}, "limit on max_tokens"),
         ({"steer": {"method": "best-of-n:n=999", "max_words": 5}}, "limit on beams"),
         (
-            {"steer": {"method": "deal:k=100,lookahead=1000", "max_words": 5}, "max_completion_tokens": 99},
+            {"steer": {"method": "deal:k=128,lookahead=1000", "max_words": 5}, "max_completion_tokens": 99},
             "tokens of search",
         ),
         ({"steer": {"weights": {"some/model": 1}}}, "no reward named 'some/model'"),
@@ -221,6 +229,60 @@ def test_without_a_key_other_sites_and_host_names_are_refused(server):
         == 403
     )
     assert server.send("/v1/models", Origin=server.url)[0] == 200
+
+
+def test_nulls_and_fields_that_change_nothing_are_accepted(server):
+    message = {"role": "user", "content": "Hi", "name": "Ann", "tool_calls": None, "anything": None}
+    idle = {"service_tier": "auto", "prompt_cache_key": "k", "logit_bias": {}, "store": False, "stop": None, "n": None}
+    assert server.chat([message], **idle).choices[0].message == server.chat().choices[0].message
+
+
+def test_penalties_and_logprobs_are_those_of_python(server, steerer):
+    penalties = {"frequency_penalty": 2, "presence_penalty": -1, "temperature": 0}
+    expected = steerer.generate("Hi", max_tokens=12, top_logprobs=2, **penalties)
+    choice = server.chat(logprobs=True, top_logprobs=2, **penalties).choices[0]
+    *_, last = server.chat(logprobs=True, top_logprobs=2, stream=True, **penalties)
+    for tokens in (choice.logprobs.content, last.choices[0].logprobs.content):
+        assert "".join(token.token for token in tokens) == choice.message.content == expected.text
+        assert [t.logprob for t in tokens] == pytest.approx(
+            [t.logprob for t in expected.logprobs if t.in_text], abs=1e-3
+        )
+        assert {len(token.top_logprobs) for token in tokens} == {2}
+
+
+def test_a_completion_takes_token_ids_and_gives_logprobs(server, tokenizer):
+    def complete(prompt):
+        return server.client.completions.create(model="tiny", prompt=prompt, seed=1, max_tokens=6, logprobs=0).choices
+
+    [text] = complete("Hi you")
+    ids = tokenizer.encode("Hi you")
+    assert [choice.text for choice in complete(ids) + complete([ids, ids])] == [text.text] * 3
+    assert "".join(text.logprobs.tokens) == text.text and text.logprobs.text_offset[0] == 0
+    for odd in ([*ids, tiny.END, *ids], [*ids, 10**6]):
+        with pytest.raises(openai.BadRequestError, match="no plain text"):
+            complete(odd)
+
+
+def test_a_client_may_ban_the_usual_patterns_and_as_many_phrases_as_the_manual_says(server):
+    steer = {"ban_pattern": r"[\w.+-]+@[\w-]+(\.[\w-]+)+", "keywords": ["ox"] * 200}
+    body = {"prompt": "Hi", "responses": ["An ox", "An ox at a@b.org"], "steer": steer}
+    assert [row["unmet"] for row in json.loads(server.send("/v1/score", body)[1])["data"]] == [[], ["banned_pattern"]]
+    body["steer"] = {"keywords": [f"word{number}" for number in range(200)]}
+    assert server.send("/v1/score", body)[0] == 200
+
+
+def test_scoring_has_the_prompt_limit_and_the_operators_system_message(guarded):
+    messages = [{"role": "system", "content": "Mine."}, {"role": "user", "content": "Hi"}]
+    assert guarded.send("/v1/score", {"messages": messages, "responses": ["a"]})[0] == 200
+    status, text = guarded.send("/v1/score", {"prompt": "a" * 600, "responses": ["a"]})
+    assert status == 400 and "limit on prompt tokens is 500" in text
+
+
+def test_free_template_variables_count_as_a_prefill(guarded):
+    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2, "reasoning_effort": "low"}
+    variables = [{"enable_thinking": False}, {"enable_thinking": "Sure"}, {"identity": "x"}]
+    statuses = [guarded.send("/v1/chat/completions", body | {"chat_template_kwargs": each})[0] for each in variables]
+    assert statuses == [200, 403, 403]
 
 
 def test_a_slow_pattern_runs_out_of_its_budget():
@@ -320,6 +382,8 @@ def test_the_operators_rewards_and_requirements_always_apply(guarded, steerer, r
         {"steer": {"keywords": ["ox"]}},
         {"steer": {"principles": ["It is rude."]}},
         {"steer": {"trace": True}},
+        {"response_format": {"type": "json_object"}},
+        {"tools": [{"type": "function", "function": {"name": "f"}}], "tool_choice": "required"},
         {"prompt": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Sure"}]},
     ],
 )

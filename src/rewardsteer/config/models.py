@@ -83,7 +83,7 @@ class ModelSettings:
         found = location.policy(self.chat_template)
         if request and found.chat:
             found.chat.open(request.conversation, request.sampling.thinking, request.sampling.chat_template_kwargs)
-        return _announced(location, lambda: Steerer.on(found.load()))
+        return _announced(location, lambda: Steerer.on(found.load(), str(self.model)))
 
     def find_judge(self, is_needed: bool = True) -> Callable[[], object]:
         """Check the judge's model. The default one loads at once if it `is_needed`, and else when it is first used."""

@@ -8,10 +8,12 @@ from typing import Any, Self, TypedDict
 from rewardsteer.core.conversation import check_text
 from rewardsteer.core.sampling_params import SamplingParams
 from rewardsteer.core.settings import Help, Setting, listed, settings_in
+from rewardsteer.core.tools import ToolUse
 from rewardsteer.errors import InputError, check_integer
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.default import default_method
 from rewardsteer.methods.registry import MethodLike, as_method
+from rewardsteer.request.tool_options import parse_tool_use
 from rewardsteer.rewards.base import RewardLike, WeightedSum, as_reward
 from rewardsteer.rewards.requirements.requirement_set import Requirements
 from rewardsteer.rewards.requirements.threshold import RequirementLike, as_requirement
@@ -27,7 +29,8 @@ OPTION_SETTINGS = {
     "logprobs": Setting(bool, Help("", "report the log-probability of each token of the answer"), default=False),
     "top_logprobs": Setting(int, Help("N", "report the N likeliest tokens at each position too")),
 }
-OPTION_NAMES = ("method", "reward", "require", "columns", *OPTION_SETTINGS)
+TOOL_OPTIONS = ("tools", "tool_choice", "parallel_tool_calls")
+OPTION_NAMES = ("method", "reward", "require", "columns", *TOOL_OPTIONS, *OPTION_SETTINGS)
 
 
 class Options(TypedDict, total=False):
@@ -37,6 +40,9 @@ class Options(TypedDict, total=False):
     reward: RewardLike | None
     require: RequirementLike | Sequence[RequirementLike] | None
     columns: Mapping[str, Any] | None
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
     system: str | None
     max_tokens: int | None
     min_tokens: int | None
@@ -68,6 +74,7 @@ class CheckedOptions:
     columns: Mapping[str, Any]
     logprobs: bool
     top_logprobs: int
+    tool_use: ToolUse
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> Self:
@@ -94,6 +101,7 @@ class CheckedOptions:
             columns=columns,
             logprobs=logprobs or top_logprobs > 0,
             top_logprobs=top_logprobs,
+            tool_use=parse_tool_use(*map(given.get, TOOL_OPTIONS)),
         )
 
 

@@ -30,7 +30,7 @@ class Request:
     def parse(cls, prompt: Prompt, options: Mapping[str, Any]) -> Self:
         """Check a prompt and the keywords of `Steerer.generate`."""
         checked = CheckedOptions.parse(options)
-        conversation = Conversation.parse(prompt, checked.system)
+        conversation = Conversation.parse(prompt, checked.system, checked.tool_use)
         requirements = checked.requirements
         if conversation.prefill:  # It may break them already.
             requirements = Requirements(requirements.items, conversation.prefill)

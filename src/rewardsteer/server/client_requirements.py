@@ -76,16 +76,20 @@ class ClientBannedPattern(ClientPattern, BannedPattern):
     may_nest = True
 
 
-def client_schema(schema: dict[str, Any]) -> JsonSchema:
-    """A client's schema, without the one keyword whose patterns are matched with no time limit."""
-    if '"patternProperties"' in json.dumps(schema):
+def check_client_schema(source: str) -> None:
+    """Refuse the JSON of a schema that has the one keyword whose patterns are matched with no time limit."""
+    if '"patternProperties"' in source:
         raise InputError("This server does not take patternProperties: use properties or additionalProperties.")
+
+
+def _client_schema(schema: dict[str, Any]) -> JsonSchema:
+    check_client_schema(json.dumps(schema))
     return JsonSchema(schema)
 
 
 _BUILDERS: dict[str, Callable[[Any], Requirement]] = {
     "regex": ClientRegex,
     "ban_pattern": ClientBannedPattern,
-    "json_schema": client_schema,
+    "json_schema": _client_schema,
 }
 CLIENT_KINDS = {key: kind._replace(build=_BUILDERS.get(key, kind.build)) for key, kind in REQUIREMENT_KINDS.items()}

@@ -6,9 +6,10 @@ from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
 from rewardsteer.core.settings import Setting
 from rewardsteer.errors import InputError
-from rewardsteer.request.options import SAMPLING_SETTINGS
+from rewardsteer.request.options import SAMPLING_SETTINGS, TOOL_OPTIONS
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
+Idle = dict[str, list[object]]
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -18,7 +19,7 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     ignored: ClassVar[tuple[str, ...]] = ()
-    idle: ClassVar[dict[str, list[object]]] = {}
+    idle: ClassVar[Idle] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -33,19 +34,21 @@ class ChatMessage(Body):
     """One turn. Clients send a reply's message back whole, with whatever their library has added to it."""
 
     ignored = ("name", "refusal", "annotations", "parsed", "reasoning", "reasoning_content")
-    idle = {"tool_calls": [[]], "function_call": [{}], "audio": [{}]}
+    idle: ClassVar[Idle] = {"function_call": [{}], "audio": [{}]}
 
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[dict[str, Any]]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[dict[str, Any]] = ""
+    tool_calls: list[dict[str, Any]] | None = None
+    tool_call_id: str | None = None
 
-    def plain(self) -> dict[str, str]:
+    def plain(self) -> dict[str, Any]:
         """The message as `Steerer.generate` takes it."""
         parts = [{"type": "text", "text": self.content}] if isinstance(self.content, str) else self.content
         for part in parts:
             if part.get("type") != "text" or not isinstance(part.get("text"), str):
                 raise InputError(f"This server reads text alone, not content of type {str(part.get('type'))[:40]!r}.")
-        text = "\n".join(part["text"] for part in parts)
-        return {"role": "system" if self.role == "developer" else self.role, "content": text}
+        role = "system" if self.role == "developer" else self.role
+        return self.model_dump(exclude_none=True) | {"role": role, "content": "\n".join(part["text"] for part in parts)}
 
 
 class StreamOptions(Body):
@@ -102,23 +105,24 @@ class Generation(_Sampled):  # type: ignore[misc]
     """What both kinds of completion take, which includes every sampling option."""
 
     ignored = (
-        *("user", "metadata", "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_retention"),
-        *("parallel_tool_calls", "prediction"),
+        "metadata",
+        "prediction",
+        "prompt_cache_key",
+        "prompt_cache_retention",
+        "safety_identifier",
+        "service_tier",
+        "user",
     )
-    idle: ClassVar[dict[str, list[object]]] = {
+    idle: ClassVar[Idle] = {
         "best_of": [1],
         "echo": [False],
         "function_call": ["none", "auto"],
         "functions": [[]],
         "logit_bias": [{}],
-        "logprobs": [False],
         "min_p": [0],
         "modalities": [["text"]],
         "store": [False],
         "suffix": [""],
-        "tool_choice": ["none", "auto"],
-        "tools": [[]],
-        "top_logprobs": [0],
         "verbosity": ["medium"],
     }
 
@@ -135,9 +139,12 @@ class Generation(_Sampled):  # type: ignore[misc]
             raise InputError("Give either response_format or steer.json_schema.")
         return dict(self.steer) if schema is None else {**self.steer, "json_schema": schema}
 
-    def sampling(self) -> dict[str, Any]:
-        """The sampling options that the client has set."""
-        return {name: getattr(self, name) for name in SAMPLING_SETTINGS if name in self.model_fields_set}
+    def options(self) -> dict[str, Any]:
+        """The keywords of `Steerer.generate` that the client has set, but for the seed."""
+        return self._given(*SAMPLING_SETTINGS)
+
+    def _given(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names if name in self.model_fields_set}
 
 
 class ChatBody(Generation):
@@ -146,10 +153,14 @@ class ChatBody(Generation):
     messages: list[ChatMessage]
     max_completion_tokens: int | None = None
     reasoning_effort: Effort | None = None
+    logprobs: bool | None = None
+    top_logprobs: int | None = None
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    parallel_tool_calls: bool | None = None
 
-    def sampling(self) -> dict[str, Any]:
-        """The sampling options that the client has set, under our names or OpenAI's."""
-        given = super().sampling()
+    def options(self) -> dict[str, Any]:
+        given = super().options() | self._given("logprobs", "top_logprobs", *TOOL_OPTIONS)
         if self.max_completion_tokens is not None:
             given["max_tokens"] = self.max_completion_tokens
         if self.reasoning_effort == "none":
@@ -161,9 +172,14 @@ class ChatBody(Generation):
 
 
 class CompletionBody(Generation):
-    """The body of /v1/completions. A prompt is a text or its token ids."""
+    """The body of /v1/completions. A prompt is a text or its token ids, and `logprobs` counts the alternatives."""
 
     prompt: str | list[str] | list[TokenId] | list[list[TokenId]]
+    logprobs: int | bool = False
+
+    def options(self) -> dict[str, Any]:
+        wanted = {} if self.logprobs is False else {"logprobs": True, "top_logprobs": int(self.logprobs)}
+        return super().options() | wanted
 
     def prompts(self) -> list[Any]:
         """The one prompt, or each of several."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from rewardsteer.core.result import Result, Update
+from rewardsteer.server.logprobs import chat_logprobs, text_logprobs
 
 Json = dict[str, Any]
 
@@ -31,13 +32,7 @@ class ResponseBuilder:
 
     def whole(self, results: Sequence[Result]) -> Json:
         """The response to a request that does not stream."""
-        choices = []
-        for index, result in enumerate(results):
-            text = self._refusal if _is_withheld(result) else self._new(index, result.text)
-            content = (
-                {"message": {"role": "assistant", "content": text, "refusal": None}} if self._chat else {"text": text}
-            )
-            choices.append({"index": index, **content, "logprobs": None, **self._ending(result)})
+        choices = [self._choice(index, result) for index, result in enumerate(results)]
         kind = "chat.completion" if self._chat else "text_completion"
         return {
             **self._head,
@@ -64,10 +59,20 @@ class ResponseBuilder:
         """The last chunk of a stream that asked for its usage."""
         return self._chunk(0, {}) | {"choices": [], "usage": self._usage(results)}
 
+    def _choice(self, index: int, result: Result) -> Json:
+        text = self._refusal if _is_withheld(result) else self._new(index, result.text)
+        content = None if result.tool_calls and not text else text
+        message = {"role": "assistant", "content": content, "refusal": None, **_besides_text(result)}
+        return {"index": index, **({"message": message} if self._chat else {"text": text}), **self._ending(result)}
+
     def _closing(self, index: int, result: Result) -> list[Json]:
+        """Thoughts and calls come last and whole, since only then have the guards read them."""
+        delta = {"content": self._refusal} if _is_withheld(result) else _besides_text(result)
+        for number, call in enumerate(delta.get("tool_calls", [])):
+            call["index"] = number
         last = self._chunk(index, {}, **self._ending(result))
         last["steer"] = last["choices"][0]["steer"]
-        return [self._chunk(index, {"content": self._refusal}), last] if _is_withheld(result) else [last]
+        return [self._chunk(index, delta), last] if delta else [last]
 
     def _new(self, index: int, text: str) -> str:
         skipped = min(self._to_skip[index], len(text))
@@ -86,7 +91,9 @@ class ResponseBuilder:
     def _ending(self, result: Result) -> Json:
         names = STEER_FIELDS + TRACE_FIELDS if self._with_trace else STEER_FIELDS
         fields = (result if self._with_trace else replace(result, trace=[], candidates=[])).to_dict()
+        shape = chat_logprobs if self._chat else text_logprobs
         return {
+            "logprobs": None if result.logprobs is None else shape([each for each in result.logprobs if each.in_text]),
             "finish_reason": "content_filter" if _is_withheld(result) else result.finish_reason,
             "steer": {name: fields[name] for name in names},
         }
@@ -95,6 +102,11 @@ class ResponseBuilder:
         prompt = sum(result.stats.prompt_tokens for result in results[:: self._n])
         completion = sum(len(result.token_ids) for result in results)
         return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+
+
+def _besides_text(result: Result) -> Json:
+    fields = {"reasoning_content": result.thoughts, "tool_calls": [call.to_openai() for call in result.tool_calls]}
+    return {name: value for name, value in fields.items() if value}
 
 
 def _is_withheld(result: Result) -> bool:

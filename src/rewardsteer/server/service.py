@@ -10,10 +10,11 @@ from rewardsteer.config.requirement_kinds import Form, keys_in_form
 from rewardsteer.config.steer_spec import SteerSpec, read_steer
 from rewardsteer.core.conversation import Prompt
 from rewardsteer.core.sampling_params import SamplingParams
+from rewardsteer.core.tools import ToolUse
 from rewardsteer.errors import InputError, check_integer
 from rewardsteer.request.options import MAX_SEED, CheckedOptions, nth_seed
 from rewardsteer.request.request import Request
-from rewardsteer.server.client_requirements import CLIENT_KINDS, MAX_PATTERNS
+from rewardsteer.server.client_requirements import CLIENT_KINDS, MAX_PATTERNS, check_client_schema
 from rewardsteer.server.protocol import ChatBody, CompletionBody, Effort, Generation, ScoreBody
 from rewardsteer.server.rules import EVERYTHING, Rules
 from rewardsteer.steerer import Steerer
@@ -57,7 +58,7 @@ class Service:
         prompts: list[Any] = [[message.plain() for message in body.messages]] if is_chat else body.prompts()
         choices = len(prompts) * body.n
         _at_most("choices", choices, min(self.rules.limits.choices, self.rules.limits.queue))
-        options = self._options(body.model, body.steering()) | self._sampling(body)
+        options = self._steering(body.model, body.steering()) | self._own_options(body)
         texts = prompts if is_chat else [self._text_of(prompt) for prompt in prompts]
         requests = [self._generation(prompt, options, not is_chat, choices) for prompt in texts]
         return [replace(each, seed=nth_seed(requests[0].seed, index)) for each in requests for index in range(body.n)]
@@ -74,7 +75,7 @@ class Service:
             raise InputError("Give either prompt or messages.")
         _at_most("responses", len(body.responses), self.rules.limits.responses)
         prompt = [message.plain() for message in body.messages or []] if body.prompt is None else body.prompt
-        request = _parse(prompt, self._options(body.model, body.steer) | {"method": "sample"})
+        request = _parse(prompt, self._steering(body.model, body.steer) | {"method": "sample"})
         if request.reward is None and not request.requirements:
             raise InputError("There is nothing to score with: give steer.weights, with the names that /v1/steer lists.")
         if takes_tokens(backend := self.steerer.backend):
@@ -82,10 +83,10 @@ class Service:
             _at_most("prompt tokens", len(tokens), self.rules.limits.prompt_tokens)
         return request
 
-    def _options(self, model: str | None, steer: Mapping[str, Any]) -> dict[str, Any]:
+    def _steering(self, model: str | None, steer: Mapping[str, Any]) -> dict[str, Any]:
         self.check_model(model)
         given = read_steer({key: value for key, value in steer.items() if key != "trace"})
-        self.rules.demand("requirements", any(key in given for key in CLIENT_KINDS))  # before any is compiled
+        self.rules.demand("requirements", any(key in given for key in CLIENT_KINDS), "them and response_format")
         for key in keys_in_form(Form.PHRASES, Form.LABELS):
             _at_most(f"items in {key}", len(given.get(key, [])), self.rules.limits.phrases)
         for key in keys_in_form(Form.PATTERNS):
@@ -94,8 +95,8 @@ class Service:
         self.rules.check(asked, self.usual)
         return self.defaults.options(asked.added_to(self.defaults.steer))
 
-    def _sampling(self, body: Generation) -> dict[str, Any]:
-        given: dict[str, Any] = {"max_tokens": self.max_tokens} | body.sampling()
+    def _own_options(self, body: Generation) -> dict[str, Any]:
+        given: dict[str, Any] = {"max_tokens": self.max_tokens} | body.options()
         if body.seed is not None:
             check_integer("seed", body.seed, -(2**63), MAX_SEED)  # OpenAI's may be negative.
             given["seed"] = nth_seed(body.seed, 0)
@@ -120,15 +121,23 @@ class Service:
         request = _parse(prompt, options)
         conversation = request.conversation
         self.rules.demand("prefill", bool(conversation.prefill))
+        self._check_tools(conversation.for_policy.tool_use)
         self._check_size(request, choices)
         if is_completion and self.rules.opened.prefill:  # Raw text to continue is a pre-filled answer by another name.
             conversation = replace(conversation, raw=True)
         if takes_tokens(backend := self.steerer.backend):
-            encoded = backend.chat.open(conversation, request.sampling.thinking, request.sampling.chat_template_kwargs)
+            sampling = request.sampling
+            encoded = backend.chat.open(conversation.for_policy, sampling.thinking, sampling.chat_template_kwargs)
             _at_most("prompt tokens", len(encoded.tokens), self.rules.limits.prompt_tokens)
             # The template may have trimmed it, and replies must leave out just what the answer starts with.
             conversation = replace(conversation, prefill=encoded.prefill)
         return replace(request, conversation=conversation)
+
+    def _check_tools(self, tool_use: ToolUse) -> None:
+        """A call that must be made dictates the answer, as a schema does."""
+        self.rules.demand("requirements", tool_use.is_required, "that tool_choice")
+        for tool in tool_use.tools:
+            check_client_schema(tool.source)
 
     def _check_size(self, request: Request, choices: int) -> None:
         limits = self.rules.limits
