@@ -12,7 +12,7 @@ import pydantic
 import pytest
 import torch
 
-from rewardsteer import BannedWords, Choice, Grammar, InputError, JsonSchema, MaxChars, Regex
+from rewardsteer import BannedWords, Choice, Grammar, InputError, JsonSchema, MaxChars, Regex, Steerer
 from rewardsteer.engine.scheduler import Scheduler
 from rewardsteer.rewards.requirements.structure import json_validation
 from support import tiny
@@ -65,6 +65,12 @@ def test_a_period_does_not_change_the_answer(steerer):
         steerer.generate("Hi", method=each, **options) for each in ("sample", "replacement:n=2,keep=1,period=3")
     )
     assert whole.token_ids == cut.token_ids
+
+
+def test_json_on_the_stock_backend(tmp_path):
+    stock = Steerer(tiny.save(tiny.policy("bloom"), tmp_path), dtype="float32")
+    result = stock.generate("Hi", method="sample", require=JsonSchema(PERSON), max_tokens=32, seed=0)
+    assert result.stats.backend == "stock" and result.parsed["age"] >= 18
 
 
 def test_forced_tokens_cost_no_steps(steerer, monkeypatch):

@@ -38,13 +38,11 @@ class JsonSchema(GrammarConstraint):
         except RecursionError:
             raise InputError("The JSON schema is nested too deeply: flatten it.") from None
         self.server_instruction = _stated(f"Answer with JSON that follows this schema: {self._source}")
-        self._instruction = (
-            _stated(f"Answer in JSON with these fields: {fields}.") if fields else self.server_instruction
-        )
+        self._instruction = fields and _stated(f"Answer in JSON with these fields: {fields}.")
         self.server_format = ServerFormat(self.schema, partial(json.dumps, ensure_ascii=False))
 
-    def instruction(self, conversation: Conversation) -> str:
-        return self._instruction
+    def instruction(self, conversation: Conversation) -> str | None:
+        return self._instruction or self.server_instruction
 
     def accepts(self, text: str) -> bool:
         try:

@@ -4,6 +4,7 @@ llguidance cannot compare two states, so no search for the shortest is possible.
 state, and the walk takes the first byte, in an order that favours closing, which changes that.
 """
 
+import time
 from collections.abc import Container
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -18,6 +19,8 @@ CLOSERS = b"}])>"
 OPEN_TEXT = 40  # Where more bytes than this may come next, the grammar is inside a string or the like.
 PROBES = 40  # bytes tried at one place
 PATIENCE = 48  # choices that lead nowhere new, after which a walk is taken to go in a circle
+LONGEST_EXPLORED = 256  # bytes
+WALK_SECONDS = 0.05  # The engine waits for a walk, and most take under a millisecond.
 # Openers and escapes come last.
 _OTHERS = b"#$%&*+-/=?!^_`|~ \n" + bytes(sorted(range(256), key=lambda byte: (byte < 32, byte in b"({[<\\")))
 _IN_SYNTAX = CLOSERS + b"\"';,:@10aAZ" + _OTHERS
@@ -28,7 +31,7 @@ def short_ending(matcher: "LLMatcher", most: int) -> bytes | None:
     """Up to about `most` bytes that complete the text of a byte `matcher`."""
     if (ending := _walk(matcher.deep_copy(), most, explores=False)) is not None:
         return ending
-    if (ending := _walk(matcher.deep_copy(), most, explores=True)) is None:
+    if (ending := _walk(matcher.deep_copy(), min(most, LONGEST_EXPLORED), explores=True)) is None:
         return None
     # An exploring walk may begin with a needless round, and would begin it again at every token.
     return next(ending[at:] for at in reversed(range(len(ending))) if _completes(matcher, ending[at:]))
@@ -36,6 +39,7 @@ def short_ending(matcher: "LLMatcher", most: int) -> bytes | None:
 
 def _walk(matcher: "LLMatcher", most: int, explores: bool) -> bytes | None:
     """One that `explores` prefers a byte that leads where it has not been."""
+    deadline = time.thread_time() + WALK_SECONDS
     ending = bytearray()
     seen: set[Mask] = set()
     stale = 0
@@ -48,7 +52,8 @@ def _walk(matcher: "LLMatcher", most: int, explores: bool) -> bytes | None:
             step = b"" if mask == padded else _way_out(matcher, mask, seen if explores else ())
             padded = 0 if step else mask
             step = step or _options(mask)[:1]
-        if not step or len(ending) > most or (stale > PATIENCE and not explores) or not consume(matcher, step):
+        is_lost = len(ending) > most or (stale > PATIENCE and not explores) or time.thread_time() > deadline
+        if is_lost or not step or not consume(matcher, step):
             return None
         ending += step
     return bytes(ending)

@@ -10,16 +10,13 @@ class Outline:
     """Lists the fields of one schema. Each definition is spelt out once, so recursion ends."""
 
     def __init__(self, root: Schema) -> None:
-        self._unseen = {
-            f"#/{key}/{name}": each for key in ("$defs", "definitions") for name, each in _at(root, key).items()
-        }
+        keys = ("$defs", "definitions")
+        self._unseen = {f"#/{key}/{name}": each for key in keys for name, each in _at(root, key).items()}
 
     def fields(self, schema: Any) -> str:
         """The names of the fields, each with what it holds. It is empty if `schema` has none."""
-        named = (
-            _with_remarks(name, self._remarks(each)) for name, each in _at(self._core(schema), "properties").items()
-        )
-        return ", ".join(named)
+        properties = _at(self._core(schema), "properties")
+        return ", ".join(_with_remarks(name, self._remarks(each)) for name, each in properties.items())
 
     def _remarks(self, schema: Any) -> list[str]:
         core = self._core(schema)
