@@ -123,7 +123,7 @@ class _Writer:
             firsts = [vectors.constant(first) for first in [0.0] * (2 * self._pairs + 1) + [UNSEEN]]
             if self._shape.has_sinks:
                 firsts[-2] = vectors.constant(1 / vectors.lanes)
-                firsts[-1] = vectors.spread((sinks + 4 * head).load(FLOAT) * LOG2_E)
+                firsts[-1] = vectors.spread((sinks + head * 4).load(FLOAT) * LOG2_E)
             for index, first in enumerate(firsts):
                 (state + index * vectors.bytes).store(first)
 
