@@ -4,7 +4,8 @@ from rewardsteer.backends.remote.endpoint import Endpoint
 from rewardsteer.batch.answer_file import BatchSummary, answer_file
 from rewardsteer.batch.score_file import ScoreSummary, score_file
 from rewardsteer.batch.stage import SteererStage
-from rewardsteer.core.result import Candidate, Result, Score, Stats, Update
+from rewardsteer.core.result import Candidate, Result, Score, Stats, TokenLogprob, Update
+from rewardsteer.core.tools import ToolCall
 from rewardsteer.errors import InputError, ModelError, RewardError, ServerError, SteerError, UnavailableError
 from rewardsteer.evaluation.evaluate import evaluate
 from rewardsteer.evaluation.report import Report
@@ -82,6 +83,8 @@ __all__ = [
     "SteerError",
     "Steerer",
     "SteererStage",
+    "TokenLogprob",
+    "ToolCall",
     "TrainingReport",
     "UnavailableError",
     "Update",

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from rewardsteer import BestOfN, Darwin, Replacement
+from rewardsteer import BestOfN, Darwin, InputError, Replacement
 from support import scripted
 from support.scripted import END, events
 
@@ -53,6 +53,15 @@ def test_beams_outside_the_top_take_the_text_of_a_random_one_inside():
         assert len({row.key for *_, row in steerer.backend.batches[1]}) == 4
         sources |= set(replaced.values())
     assert sources == {1, 3}
+
+
+def test_a_separator_as_the_period_ranks_at_the_ends_of_steps():
+    steerer = by_beam("\n\n1\n\nxxxx" + END, "aa9\n\nb\n\n1" + END)
+    result = steerer.generate("Go", method='replacement:n=2,keep=1,period="\\n\\n"', reward=digit_sum)
+    assert [beam["added"] for beam in events(result, "scores")[0]["beams"]] == ["\n\n1\n\n", "aa9\n\n"]
+    assert [answer for _, answer, _ in steerer.backend.batches[1]] == ["aa9\n\n"] * 2
+    with pytest.raises(InputError, match="or a separator"):
+        Replacement(period="forty")
 
 
 def test_a_finished_beam_is_never_replaced():

@@ -12,7 +12,9 @@ from rewardsteer.search.candidates import Standing
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 
-MAX_BEAMS, MAX_PERIOD = 1024, 1_000_000
+MAX_BEAMS = 1024
+MAX_PERIOD = 1_000_000
+Period = int | str | None  # tokens, the text that ends a step, or None for the whole answer
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,13 @@ class BestOfN(Method):
 
 @dataclass(frozen=True)
 class Replacement(Method):
-    """Sample `n` answers, and every `period` tokens let the best `keep` replace the rest."""
+    """Sample `n` answers, and every `period` tokens let the best `keep` replace the rest.
+
+    A text as `period`, such as a blank line, ranks the answers whenever each has written it once more.
+    """
 
     n: int = 5
-    period: int = 40
+    period: int | str = 40
     keep: int = 3
     name = "replacement"
 
@@ -87,7 +92,7 @@ class Outcome(NamedTuple):
 async def search_beams(
     search: Search,
     beams: list[Draft],
-    period: int | None,
+    period: Period,
     keep: int,
     riders: Sequence[Draft] = (),
     commit: bool = False,
@@ -95,7 +100,7 @@ async def search_beams(
     """Decode, rank and replace until every beam has finished. `riders` share the batches and take no part."""
     times_on_top: Counter[int] = Counter()
     while True:
-        extended = await search.extend([*beams, *riders], period)
+        extended = await _extend_by_period(search, [*beams, *riders], period)
         before = beams
         beams, riders = extended[: len(beams)], extended[len(beams) :]
         standings = await _score(search, before, beams)
@@ -118,17 +123,28 @@ def fork(search: Search, starts: Sequence[Draft], first_branch: int = 0) -> list
     return [start.fork(first_branch + index, temperature if index else None) for index, start in enumerate(starts)]
 
 
-def check_beams(n: int, period: int | None, keep: int) -> None:
+def check_beams(n: int, period: Period, keep: int) -> None:
     """Refuse settings under which the search could not run."""
     check_integer("n", n, 1, MAX_BEAMS)
     check_integer("keep", keep, 1, MAX_BEAMS)
-    if period is not None:
+    if isinstance(period, str) and (not period or any(map(str.isalnum, period))):
+        raise InputError(
+            f'period must be a number of tokens, or a separator in quotes such as "\\n\\n", not {period!r:.60}.'
+        )
+    if not isinstance(period, str | None):
         check_integer("period", period, 1, MAX_PERIOD)
-        if keep >= n:
-            raise InputError(f"keep={keep} leaves none of the {n} beams to replace: lower keep or raise n.")
+    if period is not None and keep >= n:
+        raise InputError(f"keep={keep} leaves none of the {n} beams to replace: lower keep or raise n.")
 
 
-async def _best_sample(search: Search, n: int, period: int | None, keep: int) -> Draft:
+async def _extend_by_period(search: Search, drafts: list[Draft], period: Period) -> list[Draft]:
+    if not isinstance(period, str):
+        return await search.extend(drafts, period)
+    steps = {draft.branch: draft.text.lstrip().count(period) for draft in drafts}
+    return await search.extend(drafts, until=lambda draft: draft.text.lstrip().count(period) > steps[draft.branch])
+
+
+async def _best_sample(search: Search, n: int, period: Period, keep: int) -> Draft:
     outcome = await search_beams(search, fork(search, [await search.render()] * n), period, keep, commit=True)
     return await search.best(outcome.beams)
 

@@ -126,7 +126,7 @@ class Shortlist:
             return "it repeats itself"
         if needs_ending(self._search, draft):
             return "it breaks off"
-        if self._search.requirements.fix_form or not draft.finished:
+        if self._search.requirements.fix_form or draft.opens_call or not draft.finished:
             return None
         return flaw_of(self._own_text(draft), self._request, self._hint, self._keywords, draft.finish_reason == "stop")
 

@@ -226,3 +226,7 @@ def test_limits_and_mistakes():
             Keywords(words)
     with pytest.raises(InputError, match="True or False"):
         BannedWords(["a"], exact="no")
+
+
+def test_a_ban_reads_through_json_escapes():
+    assert BannedWords(["Pokemon"]).first_breach(Response(r'{"a": "\n Pok\u00e9mon"}')) == 10

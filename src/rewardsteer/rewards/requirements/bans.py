@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
+from rewardsteer.core.escapes import spellings
 from rewardsteer.rewards.base import Response
 from rewardsteer.rewards.requirements.base import Constraint, Requirement
 from rewardsteer.rewards.requirements.disguises import DisguiseFinder
@@ -78,8 +79,9 @@ class BannedWords(Constraint):
     def _breaches(self, response: Response) -> tuple[list[Span], list[Span]]:
         """The uses that are certain, and those that more text could still turn into other words."""
         text = response.text
-        spans = self._finder.find(text)
-        open_end = len(text) if spans and not response.finished and ends_in_word(text) else None
+        ways = spellings(text)
+        spans = [Span(*map(way.origin, span)) for way in ways for span in self._finder.find(way.text)]
+        open_end = len(text) if spans and not response.finished and ends_in_word(ways[-1].text) else None
         return [span for span in spans if span.end != open_end], [span for span in spans if span.end == open_end]
 
     @cached_property
