@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rewardsteer import BannedPattern, InputError, MaxWords, Regex
+from rewardsteer.rewards.base import Response
 from rewardsteer.rewards.requirements.structure.regex_filter import syntax_of
 from rewardsteer.rewards.requirements.structure.regex_syntax import alternatives_of
 from support.puppet import puppet
@@ -45,6 +46,7 @@ def test_the_grammar_has_the_texts_in_which_python_finds_the_pattern(pattern, te
         ("-- The Team$", "We are closed.", "We are closed.\n\n-- The Team"),
         ("-- The Team$", "Bye. -- The Team", "Bye. -- The Team"),
         ("-- The Team$", "Bye. -- The", "Bye. -- The Team"),
+        ("-- The Team$", "Regards,\nAnn", "Regards,\nAnn\n-- The Team"),
         (r"\nSent from Acme\.$", "Thanks.", "Thanks.\nSent from Acme."),
         (r"(?s)^Dear .+Regards$", "Dear Ann, hello", "Dear Ann, hello Regards"),
         (r"^Dear .+Regards$", "Dear Ann.", "Dear Ann. Regards"),
@@ -92,6 +94,10 @@ def test_a_bad_pattern_is_an_input_error(kind, pattern):
         kind(pattern)
 
 
+def test_a_banned_pattern_is_found_through_json_escapes():
+    assert BannedPattern(r"\d{3}-\d{4}").first_breach(Response(r'{"a": "555\u002d1234"}')) == 7
+
+
 def test_a_banned_pattern_that_matches_everything_is_refused():
     with pytest.raises(InputError, match="matches empty text"):
         BannedPattern(r"\d*")
@@ -124,5 +130,7 @@ def test_a_trained_model_gives_a_natural_answer(smol):
         "Tell me a story.", require=Regex("^Once there was a goat.*"), max_tokens=40, method="sample", seed=0
     )
     assert len(set(story.text.split())) > 20
+    keeper = smol.generate("Who lives in a lighthouse?", require=Regex("^A keeper lived.*"), max_tokens=9, seed=0)
+    assert smol.backend.chat.tokenizer.decode(tuple(keeper.token_ids[:3])) == "A keeper lived"
     signed = smol.generate("What is the capital of France?", require=Regex("-- The Team$"), temperature=0)
     assert signed.text == "The capital of France is Paris.\n\n-- The Team"

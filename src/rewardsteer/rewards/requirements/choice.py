@@ -1,7 +1,6 @@
 """The requirement that an answer be one of a few labels."""
 
 import asyncio
-import json
 from collections.abc import Iterable, Sequence
 
 from rewardsteer.backends.base import ServerFormat
@@ -57,5 +56,6 @@ class Choice(Constraint):
 
 
 def ask_for_one_of(labels: Sequence[str]) -> str:
-    """The sentence that asks a policy for one of `labels`."""
-    return f"Answer with exactly one of these: {', '.join(json.dumps(each, ensure_ascii=False) for each in labels)}."
+    """The sentence that asks a policy for one of `labels`. Quotation marks make small models take the first."""
+    separator = " | " if any("," in label for label in labels) else ", "
+    return f"Answer only with one of: {separator.join(labels)}."

@@ -7,6 +7,7 @@ from contextlib import suppress
 import regex
 
 from rewardsteer.core.conversation import Conversation, check_text
+from rewardsteer.core.escapes import spellings
 from rewardsteer.core.token_filter import AnswerLimits, TokenFilter
 from rewardsteer.errors import InputError, ModelError, RewardError
 from rewardsteer.rewards.base import Context, Response
@@ -118,8 +119,12 @@ class BannedPattern(PatternConstraint):
 
     def first_breach(self, response: Response) -> int | None:
         """The offset of the first match. One at the very end of unfinished text is none yet, since it may change."""
-        match = self._search(response.text, partial=False)
-        return match.start() if match and (response.finished or match.end() < len(response.text)) else None
+        starts = (
+            way.origin(match.start())
+            for way in spellings(response.text)
+            if (match := self._search(way.text, partial=False)) and (response.finished or match.end() < len(way.text))
+        )
+        return min(starts, default=None)
 
     def may_show(self, start: str) -> bool:
         """Not while a match could begin in `start` and go on past it. Whitespace follows any but a wide full stop."""

@@ -6,7 +6,7 @@ Masking the end token instead would make it ramble on, since nothing tells it th
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 import regex
@@ -22,6 +22,7 @@ from rewardsteer.rewards.requirements.structure.vocabulary import Parse
 from rewardsteer.tokenization.chat import Chat, EncodedPrompt
 
 A_SENTENCE = 32  # tokens
+SHORT_LINE = 40  # characters
 MATCH_SECONDS = 0.02  # The engine waits for these matches.
 _ATTACHED = tuple(bytes([byte]) for byte in b" \t\n.,;:!?)\"'")  # An ending that starts so needs no separator.
 
@@ -45,6 +46,7 @@ class RegexFilter(GrammarFilter):
         self, alternatives: Sequence[Alternative], chat: Chat, prompt: EncodedPrompt, limits: AnswerLimits
     ) -> None:
         self._heads = {each: _head_pattern(each) for each in alternatives}
+        self.opening = _opening(alternatives)
         # The tokens alone do not show that the model wanted to end, so a fork or a cut finds it here.
         self.tails_begun: dict[Tokens, Syntax] = {}
         super().__init__(syntax_of(alternatives), chat, prompt, limits)
@@ -73,7 +75,8 @@ class RegexFilter(GrammarFilter):
         """What might set an ending off from `text`, best first."""
         if not text[-1:].strip() or ending.startswith(_ATTACHED):
             return []
-        usual = ("\n\n", "\n", " ") if ends_sentence(text) else (" ",)
+        is_signed = "\n" in text[-SHORT_LINE:]
+        usual = ("\n\n", "\n", " ") if ends_sentence(text) else ("\n", " ") if is_signed else (" ",)
         return [each for each in usual if not any(stop in each for stop in self.limits.stops)]
 
 
@@ -86,6 +89,13 @@ class _RegexState(GrammarState):
         begun = [start for start in list(owner.tails_begun) if self._generated[: len(start)] == start]
         if start := max(begun, key=len, default=None):
             self._follow(owner.tails_begun[start], self._generated[len(start) - 1 :])
+
+    def forced(self) -> int | None:
+        """An opening gets its usual tokens. Left the last one, a model that wants "lives" turns "lived" to "liveds"."""
+        opening = self._owner.opening
+        if len(self._text) < len(opening) and not self._parse.is_broken:
+            return self._vocabulary.encode(opening[len(self._text) :])[0]
+        return super().forced()
 
     def cues(self) -> Mask:
         if self._parse.is_complete:
@@ -138,6 +148,13 @@ class _RegexState(GrammarState):
         self._parse = Parse(tail, self._vocabulary)
         self._parse.extend(tokens)
         self._enter_position()
+
+
+def _opening(alternatives: Sequence[Alternative]) -> bytes:
+    """The text with which every answer starts, unless it is only a letter or two, which a word may go on from."""
+    fixed = takewhile(lambda piece: len(piece.texts or ()) == 1, alternatives[0].pieces)
+    text = "".join(joined(list(fixed)).texts or ()).rstrip()
+    return text.encode() if len(alternatives) == 1 and len(text) > 2 else b""
 
 
 def _head_pattern(alternative: Alternative) -> "regex.Pattern[str]":
