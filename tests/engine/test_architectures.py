@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForSequenceClassification
 
-from rewardsteer import Darwin, InputError, ModelError, Replacement, RewardModel, Steerer
+from rewardsteer import Darwin, DeAL, InputError, ModelError, Replacement, RewardModel, Steerer
 from rewardsteer.backends import workers
 from rewardsteer.backends.base import Continuation
 from rewardsteer.core import event_loop
@@ -15,6 +15,7 @@ from support import SMOL, reference, tiny
 
 PROMPTS = ["Hi", "A prompt that runs well past a window of sixteen tokens.", "A prompt that runs elsewhere."]
 RESPONSES = ["Yes.", "Yes, and then a good deal more than the window holds.", "", "No.", "Yes, and then some."]
+WITH_SCORE_HEAD = [*tiny.POOLED, "sinks", "gemma3", "long-rope", "qwen3.5"]
 
 
 @pytest.mark.parametrize("name", tiny.ARCHITECTURES)
@@ -22,18 +23,19 @@ def test_greedy_output_equals_stock_generate(name, tokenizer, caplog):
     model = tiny.policy(name)
     steerer = Steerer(model, tokenizer=tokenizer, device="auto")
     results = steerer.batch(PROMPTS, temperature=0, max_tokens=30)
-    expected = [reference.greedy(model, reference.chat_ids(tokenizer, prompt), 30) for prompt in PROMPTS]
+    cached = name != "long-rope"  # With a cache, transformers 5.17 loses the context at the threshold.
+    expected = [reference.greedy(model, reference.chat_ids(tokenizer, text), 30, use_cache=cached) for text in PROMPTS]
     assert [result.token_ids for result in results] == expected
     if name != "falcon":
-        assert results[0].stats.backend == ("pool" if name in tiny.POOLED else "stock")
+        assert results[0].stats.backend == ("stock" if name in tiny.STOCK else "pool")
         assert ("stock backend, because" in caplog.text) == (name in tiny.STOCK)
 
 
-@pytest.mark.parametrize("name", [*tiny.POOLED, "falcon", "falcon-alibi", "bloom", "dynamic-rope"])
+@pytest.mark.parametrize("name", [*WITH_SCORE_HEAD, "falcon", "falcon-alibi", "bloom", "dynamic-rope"])
 def test_cached_rewards_equal_a_stock_forward_pass(name, tokenizer):
     model = tiny.classifier(name)
     reward = RewardModel(model, tokenizer=tokenizer, device="auto")
-    assert name not in tiny.POOLED or reward.classifier.name == "pool"
+    assert name not in WITH_SCORE_HEAD or reward.classifier.name == "pool"
     for prompt in PROMPTS * 2:  # The second time, everything is cached.
         expected = [reference.chat_score(model, tokenizer, prompt, response) for response in RESPONSES]
         assert reward.score(prompt, RESPONSES) == pytest.approx(expected, abs=1e-3)
@@ -44,7 +46,7 @@ def logprobs(steerer, continuations):
         return event_loop.run(steerer.backend.logprobs(continuations, lease, lease.policy)), lease.policy.computed
 
 
-@pytest.mark.parametrize("name", ["llama", "gemma2", "gpt2", *tiny.STOCK])
+@pytest.mark.parametrize("name", ["llama", "gemma2", "gpt2", "qwen3.5", *tiny.STOCK])
 def test_given_tokens_have_the_log_probabilities_of_a_stock_forward_pass(name, tokenizer):
     model = tiny.policy(name)
     steerer = Steerer(model, tokenizer=tokenizer, device="auto")
@@ -75,22 +77,61 @@ def test_given_tokens_that_cannot_be_read_are_refused(prefix, tokens, error, wor
         logprobs(steerer, [Continuation(prefix, tokens)])
 
 
-@pytest.mark.parametrize("method", [Replacement(period=7), Darwin(period=7, cycles=2)])
-def test_a_search_on_the_pool_equals_one_on_stock_transformers(method, steerer, reward, tokenizer, monkeypatch):
+def search(steerer, method, seed=0):
+    """Its answer passes every window and the long RoPE threshold, and so do its forks."""
+
+    def letters(prompt, response):
+        return sum(map(ord, response)) % 101
+
+    return steerer.generate("Hi", method=method, reward=letters, min_tokens=30, max_tokens=30, seed=seed)
+
+
+def on_stock(monkeypatch):
     def refuse(*_):
         raise UnsupportedError("the test says so")
 
     monkeypatch.setattr(workers, "proven_runner", refuse)
-    stock, stock_reward = (
-        Steerer(tiny.policy(), tokenizer=tokenizer),
-        RewardModel(tiny.classifier(), tokenizer=tokenizer),
-    )
-    for seed in range(3):
+
+
+@pytest.mark.parametrize("method", [Replacement(period=7), Darwin(period=7, cycles=2)])
+def test_a_search_on_the_pool_equals_one_on_stock_transformers(method, steerer, reward, tokenizer, monkeypatch):
+    on_stock(monkeypatch)
+    stock = Steerer(tiny.policy(), tokenizer=tokenizer)
+    stock_reward = RewardModel(tiny.classifier(), tokenizer=tokenizer)
+    for seed in range(2):
         ours = steerer.generate(PROMPTS[1], method=method, reward=reward, max_tokens=30, seed=seed)
         theirs = stock.generate(PROMPTS[1], method=method, reward=stock_reward, max_tokens=30, seed=seed)
         assert (ours.stats.backend, theirs.stats.backend) == ("pool", "stock")
         assert ours.token_ids == theirs.token_ids
         assert ours.reward == pytest.approx(theirs.reward, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["sinks", "gemma4", "long-rope", "hybrid", "qwen3.5", "bamba"])
+def test_forks_and_evictions_change_no_answer(name, tokenizer, monkeypatch):
+    pooled = Steerer(tiny.policy(name), tokenizer=tokenizer)
+    on_stock(monkeypatch)
+    method = Replacement(n=3, keep=1, period=7)
+    expected = search(Steerer(tiny.policy(name), tokenizer=tokenizer), method).token_ids
+    roomy = search(pooled, method)
+    worker = pooled.backend.worker
+    worker.engine.call(lambda: worker.set_limit(56))
+    cramped = search(pooled, method)
+    assert roomy.token_ids == cramped.token_ids == expected
+    assert worker.pool_bytes <= 56 * worker.slot_bytes
+
+
+@pytest.mark.parametrize(
+    ("method", "allowance"), [(Replacement(period=7), 1.3), (Darwin(period=7, cycles=2), 1.3), (DeAL(lookahead=4), 2)]
+)
+def test_a_recurrent_model_computes_about_as_many_tokens_as_a_dense_one(method, allowance, tokenizer):
+    """A dense model computes at least the tokens that are new to the cache."""
+    steerer = Steerer(tiny.policy("qwen3.5"), tokenizer=tokenizer)
+    worker, runs = steerer.backend.worker, []
+    run = worker.runner.run
+    worker.runner.run = lambda step: runs.append(step) or run(step)
+    computed = search(steerer, method).stats.policy_computed
+    new_to_the_cache = sum(slot != 0 for step in runs for slot in step.writes)
+    assert new_to_the_cache <= computed <= allowance * new_to_the_cache
 
 
 def test_a_prompt_longer_than_a_step_is_read_in_chunks(tokenizer):

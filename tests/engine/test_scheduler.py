@@ -2,6 +2,7 @@
 
 import math
 import random
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +17,8 @@ from rewardsteer.engine.continuation import GivenSequence
 from rewardsteer.engine.prefix_tree import ROOT
 from rewardsteer.engine.scheduler import Scheduler
 from rewardsteer.engine.sequence import Sequence
+from rewardsteer.engine.state_cache import StateCache
+from rewardsteer.engine.step import IN_LONG_TEXT
 
 VOCABULARY = 3
 
@@ -42,8 +45,11 @@ class ModelRunner:
 
     max_tokens, max_rows, slot_bytes = 16, 6, 1
 
-    def __init__(self):
+    def __init__(self, states, long_after):
         self.pool, self.cells, self.capacity, self.fail, self.computed = self, {}, 0, False, 0
+        self.states = states and StateCache({}, torch.device("cpu"))
+        self.long_after = long_after
+        self.limit_states = lambda _: states and self.states.set_capacity(states)
         self.room_for_slots = self.room_beside_steps = math.inf
 
     def try_growing(self, capacity):
@@ -56,6 +62,16 @@ class ModelRunner:
         self.cells = {slot: prefix for slot, prefix in self.cells.items() if slot <= capacity}
 
     def run(self, step):
+        with self.states.stepping(step) if self.states else nullcontext():
+            prefixes = self.attend(step)
+            for places, segments in self.states.batches if self.states else ():
+                for own, (_, before, after) in zip(places.tolist(), segments, strict=True):
+                    after["prefix"] = before.get("prefix", ()) + tuple(prefixes[place][-1] for place in own)
+                    assert after["prefix"] == prefixes[own[-1]]
+            assert not self.states or sum(batch.places.numel() for batch in self.states.batches) == len(step.tokens)
+        return torch.eye(VOCABULARY)[[next_token(map(int, prefixes[index])) for index in step.outputs]]
+
+    def attend(self, step):
         assert 0 < len(step.tokens) <= self.max_tokens and len(step.outputs) <= self.max_rows
         assert max(step.writes) <= self.capacity
         if self.capacity > self.room_beside_steps:
@@ -68,16 +84,18 @@ class ModelRunner:
         prefixes = []
         for first, size, path in step.runs:
             for index in range(first, first + size):
-                position = step.positions[index]
-                prefixes.append((*(self.cells[path[position - 1]] if position else ()), step.tokens[index]))
+                is_long, position = divmod(step.positions[index], IN_LONG_TEXT)
+                key = step.tokens[index] + is_long / 2
+                prefixes.append((*(self.cells[path[position - 1]] if position else ()), key))
                 self.cells[step.writes[index]] = prefixes[-1]
             assert [self.cells[slot] for slot in path] == [prefixes[-1][: n + 1] for n in range(len(path))]
-        return torch.eye(VOCABULARY)[[next_token(prefixes[index]) for index in step.outputs]]
+            assert len({key % 1 for key in prefixes[-1]}) == 1 and (is_long or len(path) <= self.long_after)
+        return prefixes
 
 
 class Harness:
-    def __init__(self, limit):
-        self.tasks, self.runner, self.budget = [], ModelRunner(), limit
+    def __init__(self, limit, states=None, long_after=math.inf):
+        self.tasks, self.runner, self.budget = [], ModelRunner(states, long_after), limit
         engine = SimpleNamespace(post=self.tasks.append, add=lambda tenant: tenant.set_limit(limit), rest=lambda: None)
         engine.workers, engine.slots_each = set(), lambda: self.budget
         self.scheduler = Scheduler(engine, self.runner)
@@ -108,9 +126,10 @@ class Harness:
 
 
 @settings(max_examples=200)
-@given(st.integers(0, 2**32), st.integers(30, 200))
-def test_random_forks_cancellations_failures_and_evictions_leak_no_slot(seed, limit):
-    rng, harness = random.Random(seed), Harness(limit)
+@given(st.integers(0, 2**32), st.integers(30, 200), st.sampled_from([None, None, 1, 5, 100]))
+def test_random_forks_cancellations_failures_and_evictions_leak_no_slot(seed, limit, states):
+    rng = random.Random(seed)
+    harness = Harness(limit, states, long_after=rng.choice([12, math.inf]))
     tickets, sequences, known = [CacheLease()], [], [[0]]
     for _ in range(40):
         action = rng.choices(["fork", "open", "close", "cancel", "fail", "limit", "step"], [8, 3, 1, 2, 1, 1, 10])[0]
@@ -277,3 +296,14 @@ def test_a_wide_search_does_not_starve_a_narrow_one():
     [narrow] = harness.submit(CacheLease(), [[2, 2, 2]], 5)
     harness.advance(9)
     assert narrow.done.done() and not any(sequence.done.done() for sequence in wide)
+
+
+def test_recurrent_states_stay_at_prompts_tips_forks_and_intervals(monkeypatch):
+    monkeypatch.setattr("rewardsteer.engine.state_cache.INTERVAL", 20)
+    harness, prompt = Harness(500, states=100), [1] * 10
+    text = prompt + continuation(prompt, 50)
+    ask(harness, [prompt], 50)
+    assert len(harness.runner.states._states) == 4
+    cuts = {10: 1, 59: 1, 47: 8, 49: 3}  # where a fork is, and the tokens that it takes
+    assert {cut: ask(harness, [[*text[:cut], 7]], 1).computed for cut in cuts} == cuts
+    assert ask(harness, [[*text[:25], token] for token in (7, 8, 9)], 1).computed == 5 + 3

@@ -43,7 +43,7 @@ def check_attention(device: torch.device, dtype: torch.dtype) -> str:
     cases = [
         Case(*random_step(rng, 5, 100, [1, 3, 40]), (8, 2, 128), None, None),
         Case(*random_step(rng, 20, 50, [1]), (6, 2, 64), 30, 2.0),
-        Case(*random_step(rng, 3, 900, [1]), (4, 1, 256), None, None),
+        Case(*random_step(rng, 3, 900, [1]), (4, 1, 256), None, None, has_sinks=True),
     ]
     errors = {}
     for name, build in _kinds(device, dtype).items():

@@ -33,7 +33,7 @@ class Tenant(Protocol):
 
     @property
     def slot_bytes(self) -> int:
-        """The size of one token's keys and values."""
+        """How much of the budget one token takes."""
 
     @property
     def pool_bytes(self) -> int:

@@ -9,10 +9,18 @@ from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
 
 from rewardsteer.engine.kv_pool import KVPool, PoolLayer
+from rewardsteer.engine.long_rope import long_rope_threshold, wrap_long_rope
+from rewardsteer.engine.recurrent import wrap_mixers
+from rewardsteer.engine.state_cache import StateCache
+from rewardsteer.errors import summary
 
 M = TypeVar("M", bound=nn.Module)
 
 IMPLEMENTATION = "rewardsteer"
+# The kinds in a config's `layer_types`. A hybrid layer is both of the first two.
+ATTENDING = {"full_attention", "sliding_attention", "hybrid"}
+RECURRENT = {"conv", "linear_attention", "mamba", "hybrid"}
+FEED_FORWARD = {"mlp", "moe"}
 
 
 class UnsupportedError(Exception):
@@ -20,6 +28,8 @@ class UnsupportedError(Exception):
 
 
 class Attention(Protocol):
+    """One step's attention: it writes a layer's new keys and values to the pool, and attends over each run's path."""
+
     def __call__(
         self, layer: PoolLayer, q: Tensor, k: Tensor, v: Tensor, scale: float, window: int | None, softcap: float | None
     ) -> Tensor: ...
@@ -77,23 +87,31 @@ class LayerSurvey:
     """Gives each attention layer its share of the pool on a first pass, and notices what the pool would drop."""
 
     def __init__(self, config: PreTrainedConfig) -> None:
-        self.config = config
+        window = getattr(config, "sliding_window", None) or None
+        kinds = _layer_kinds(config) or ["sliding_attention"] * config.num_hidden_layers
+        self.windows_to_come = [window if kind == "sliding_attention" else None for kind in kinds if kind in ATTENDING]
         self.layers: list[PoolLayer] = []
+        self._inputs: list[tuple[Tensor, Tensor]] = []  # each pool layer's keys and values
 
     def visit(self, module: Any, key: Tensor, value: Tensor, window: int | None, other: dict[str, Any]) -> None:
-        if hasattr(module, "pool_layer") or key.shape != value.shape:
+        """Check one attention layer's call, and set its `pool_layer`."""
+        sinks = other.pop("s_aux", None)
+        if hasattr(module, "pool_layer") or not self.windows_to_come or key.shape != value.shape:
             raise UnsupportedError("its attention layers are shared, or their keys and values differ in size")
         if extra := [name for name, item in other.items() if isinstance(item, Tensor) and name != "position_ids"]:
             raise UnsupportedError(f"its attention also takes {extra[0]}")
-        if window != self._stated_window(len(self.layers)):
+        if window != self.windows_to_come.pop(0):
             raise UnsupportedError("it applies its sliding window through a mask alone")
-        module.pool_layer = PoolLayer(key)
-        self.layers.append(module.pool_layer)
+        module.pool_layer = self._layer_for(key, value, sinks)
 
-    def _stated_window(self, index: int) -> int | None:
-        kinds = getattr(self.config, "layer_types", None)
-        sliding = kinds is None or kinds[index] == "sliding_attention"
-        return (getattr(self.config, "sliding_window", None) or None) if sliding else None
+    def _layer_for(self, key: Tensor, value: Tensor, sinks: Tensor | None) -> PoolLayer:
+        """A layer that reuses an earlier one's keys and values, as in Gemma 4, writes them to the same cells."""
+        for layer, (earlier_key, earlier_value) in zip(self.layers, self._inputs, strict=True):
+            if earlier_key is key and earlier_value is value and layer.sinks is sinks:
+                return layer
+        self.layers.append(PoolLayer(key, sinks))
+        self._inputs.append((key, value))
+        return self.layers[-1]
 
 
 class PooledModel:
@@ -101,22 +119,30 @@ class PooledModel:
 
     def __init__(self, model: PreTrainedModel, score: Tensor | None) -> None:
         """`score` is a classifier's head, [labels, hidden size]."""
-        self.model, self.device = model, model.device
+        self.model = model
+        self.device = model.device
         self._score = None if score is None else score.float()  # In bfloat16, scores near 20 would tie.
         config = model.config.get_text_config()
         _check_config(model, config)
+        self._long_rope = wrap_long_rope(model)
+        if has_length_dependent_rope(config) and not self._long_rope:
+            raise UnsupportedError("its rotary embedding changes with the length of the batch")
+        states = _recurrent_states(model) if RECURRENT.intersection(_layer_kinds(config)) else None
         model.config._attn_implementation = IMPLEMENTATION
 
-        survey, zero = LayerSurvey(config), torch.zeros(1, dtype=torch.long, device=self.device)
+        survey = LayerSurvey(config)
+        zero = torch.zeros(1, dtype=torch.long, device=self.device)
         self.forward(zero, zero, zero, lambda layer, q, *_: q.transpose(1, 2).contiguous(), survey=survey)
-        if len(survey.layers) != config.num_hidden_layers:
+        if survey.windows_to_come:
             raise UnsupportedError("its layers do not all use transformers' attention interface")
-        self.pool = KVPool(survey.layers)
+        self.pool = KVPool(survey.layers, states, long_rope_threshold(config))
 
     def forward(
         self, tokens: Tensor, positions: Tensor, outputs: Tensor, attend: Attention, **extra: LayerSurvey
     ) -> Tensor:
         """The logits of the tokens at `outputs`; the head runs on those alone."""
+        if self._long_rope:
+            positions = self._long_rope.unmark(positions)
         inputs = {"input_ids": tokens[None], "position_ids": positions[None], "use_cache": False, "attend": attend}
         if self._score is None:
             logits: Tensor = self.model(**inputs, **extra, logits_to_keep=outputs).logits[0]
@@ -125,14 +151,27 @@ class PooledModel:
         return hidden[0, outputs].float() @ self._score.T
 
 
+def _layer_kinds(config: PreTrainedConfig) -> list[str]:
+    return list(getattr(config, "layer_types", None) or ())
+
+
+def _recurrent_states(model: PreTrainedModel) -> StateCache:
+    try:
+        return wrap_mixers(model)
+    except Exception as error:  # However the model's own code fails on the trial, the answer is no.
+        raise UnsupportedError(f"a trial of its recurrent layers failed with {summary(error)}") from error
+
+
 def _check_config(model: PreTrainedModel, config: PreTrainedConfig) -> None:
-    kinds = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
-    if kinds or getattr(model, "_is_stateful", False):
-        raise UnsupportedError(f"it has {min(kinds, default='recurrent')} layers")
+    kinds = set(_layer_kinds(config))
+    if unknown := kinds - ATTENDING - RECURRENT - FEED_FORWARD:
+        raise UnsupportedError(f"it has {min(unknown)} layers")
+    if kinds and not kinds & ATTENDING:
+        raise UnsupportedError("it has no attention layers")
+    if getattr(model, "_is_stateful", False) and not kinds & RECURRENT:
+        raise UnsupportedError("it has recurrent layers of an unknown kind")
     if getattr(config, "alibi", False):
         raise UnsupportedError("it uses ALiBi")
-    if has_length_dependent_rope(config):
-        raise UnsupportedError("its rotary embedding changes with the length of the batch")
     if counts_positions_along_row(model):
         raise UnsupportedError("its attention takes positions from a token's place in the batch")
     if len({parameter.device for parameter in model.parameters()}) > 1:

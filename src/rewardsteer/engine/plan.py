@@ -9,6 +9,7 @@ from rewardsteer.engine.continuation import GivenSequence, logprobs_of
 from rewardsteer.engine.prefix_tree import ROOT, PrefixTree
 from rewardsteer.engine.sampler import choose
 from rewardsteer.engine.sequence import Sequence
+from rewardsteer.engine.state_cache import StateCache
 from rewardsteer.engine.step import Step
 
 
@@ -27,11 +28,14 @@ class StepPlan:
     so a prefix that several sequences bring to the same step is computed once.
     """
 
-    def __init__(self, tree: PrefixTree, sequences: list[Sequence], max_tokens: int, max_rows: int) -> None:
+    def __init__(
+        self, tree: PrefixTree, states: StateCache | None, sequences: list[Sequence], max_tokens: int, max_rows: int
+    ) -> None:
         """There may be at most `max_rows` sequences."""
         self.step = Step()
         self.sequences: list[Sequence] = []
         self._tree = tree
+        self._states = states
         self._max_tokens = max_tokens
         self._spare_rows = max_rows - len(sequences)
         self._place_of: dict[int, int] = {}  # slot -> its token's place in the step
@@ -81,18 +85,31 @@ class StepPlan:
         start = min(wanted, cached)
         while start < cached and path[start] in self._place_of:
             start += 1
-        room = self._max_tokens - len(self.step.tokens)
-        stop = min(len(sequence.tokens), wanted + rows, start + room, cached + self._tree.available)
+        stop = min(len(sequence.tokens), wanted + rows, cached + self._tree.available)
         if start < stop:
-            new = self._tree.extend(sequence.tip, sequence.tokens[cached:stop])
-            path.extend(new)
+            start = self._resume_point(sequence, start)
+            stop = min(stop, start + self._max_tokens - len(self.step.tokens))
+            new = self._tree.extend(path, sequence.tokens, stop)
             first = len(self.step.tokens)
             self._place_of.update(zip(path[start:stop], range(first, first + stop - start), strict=True))
             # The cache has no logits, so a cached token whose output is wanted is computed again, into scratch.
             writes = [ROOT] * (stop - start - len(new)) + new
-            self.step.add(sequence.tokens[start:stop], writes, np.array(path, dtype=np.int32)[:stop])
+            is_long = len(sequence.tokens) > self._tree.long_after
+            self.step.add(sequence.tokens[start:stop], writes, np.array(path, dtype=np.int32)[:stop], is_long)
             sequence.computed += stop - start
+            if not sequence.generated and stop == len(sequence.tokens):
+                self.step.anchors.add(sequence.tip)
         return path[wanted:stop].tolist()
+
+    def _resume_point(self, sequence: Sequence, start: int) -> int:
+        """Where a run must begin, to reach position `start`. Recurrent layers go back to their nearest state."""
+        if self._states is None:
+            return start
+        if start and not sequence.generated:  # It forks here, and others may.
+            self.step.anchors.add(sequence.path[start - 1])
+        while start and sequence.path[start - 1] not in self._states and sequence.path[start - 1] not in self._place_of:
+            start -= 1
+        return start
 
     def _advance(self, logits: Tensor) -> list[Sequence]:
         """A policy's sequences get a token, and a classifier's get their logits."""

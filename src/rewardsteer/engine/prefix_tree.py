@@ -1,5 +1,6 @@
 """Which pool slot holds which token."""
 
+import sys
 from array import array
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
@@ -12,9 +13,12 @@ class PrefixTree:
 
     A node is *held* while it is pinned or has a held child, and *idle* otherwise. Nodes turn idle from the tip
     of a branch upwards, so the oldest idle node is always a leaf and can be evicted.
+
+    Texts of more than `long_after` tokens are kept on branches of their own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, long_after: int = sys.maxsize) -> None:
+        self.long_after = long_after
         self._children: dict[tuple[int, int], int] = {}
         self._edges = [(ROOT, -1)]  # slot -> (parent, token)
         self._holds = [0]
@@ -62,25 +66,30 @@ class PrefixTree:
 
     def advance(self, path: "array[int]", tokens: list[int]) -> None:
         """Lengthen `path`, the slots of the first of `tokens`, as far as the cache goes. Its pin moves with its tip."""
+        if path and self._edges[path[0]][1] != self._keys(tokens, 0, 1)[0]:  # The text has become a long one.
+            self.unpin(path[-1])
+            del path[:]
         tip = path[-1] if path else ROOT
-        if cached := self.follow(tip, tokens[len(path) :]):
+        if cached := self.follow(tip, self._keys(tokens, len(path), len(tokens))):
             self.pin(cached[-1])
             self.unpin(tip)
             path.extend(cached)
 
-    def extend(self, tip: int, tokens: Iterable[int]) -> list[int]:
-        """Give slots to uncached `tokens` after the pinned `tip`. The pin moves to the last of them."""
-        path = []
-        for token in tokens:
+    def extend(self, path: "array[int]", tokens: list[int], stop: int) -> list[int]:
+        """Lengthen an advanced `path` with new slots for `tokens` up to `stop`, and give them. Its pin moves too."""
+        tip = path[-1] if path else ROOT
+        new = []
+        for key in self._keys(tokens, len(path), stop):
             if not self._free:
                 self.forget(next(iter(self._idle)))
             slot = self._free.pop()
-            self._edges[slot] = (tip, token)
+            self._edges[slot] = (tip, key)
             self._holds[slot] = 1
-            self._children[tip, token] = slot
+            self._children[tip, key] = slot
             tip = slot
-            path.append(slot)
-        return path
+            new.append(slot)
+        path.extend(new)
+        return new
 
     def forget(self, slot: int) -> None:
         """Free an idle leaf."""
@@ -105,3 +114,10 @@ class PrefixTree:
                 return
             self._idle[slot] = None
             slot = self._edges[slot][0]
+
+    def _keys(self, tokens: list[int], start: int, stop: int) -> list[int]:
+        """The labels of a text's edges: its tokens, but for a long text's first, which is made negative."""
+        keys = tokens[start:stop]
+        if start == 0 and keys and len(tokens) > self.long_after:
+            keys[0] = ~keys[0]
+        return keys

@@ -47,7 +47,7 @@ class Scheduler(ModelWorker):
     def __init__(self, engine: Engine, runner: ModelRunner) -> None:
         super().__init__(engine)
         self.runner = runner
-        self.tree = PrefixTree()
+        self.tree = PrefixTree(self.runner.pool.long_after)
         self.limit = 0  # how far the pool may grow now
         self._share = 0  # of the budget; the limit is lower while the device is short of memory
         self._parked: dict[CacheLease, list[int]] = {}  # has every admitted search
@@ -60,13 +60,13 @@ class Scheduler(ModelWorker):
 
     @property
     def slot_bytes(self) -> int:
-        """The size of one token's keys and values."""
+        """How much of the budget one token takes."""
         return self.runner.pool.slot_bytes
 
     @property
     def pool_bytes(self) -> int:
         """The size of its pool now."""
-        return self.tree.capacity * self.slot_bytes
+        return self.runner.pool.size
 
     @property
     def held(self) -> int:
@@ -76,6 +76,7 @@ class Scheduler(ModelWorker):
     def set_limit(self, slots: int) -> None:
         """Keep the pool within this many slots. One that is larger starts again empty."""
         self._share = slots
+        self.runner.pool.limit_states(slots)
         self._shrink_to(slots)
 
     def release(self, lease: CacheLease) -> None:
@@ -101,7 +102,8 @@ class Scheduler(ModelWorker):
         if not self._running:
             return
         self._make_room()
-        plan = StepPlan(self.tree, self._fair_share(), self.runner.max_tokens, self.runner.max_rows)
+        states = self.runner.pool.states
+        plan = StepPlan(self.tree, states, self._fair_share(), self.runner.max_tokens, self.runner.max_rows)
         try:
             finished = self._run(plan)
         except Exception as error:
@@ -110,6 +112,8 @@ class Scheduler(ModelWorker):
         for sequence in finished:
             self._running.remove(sequence)
             self._parked[sequence.lease].append(sequence.tip)
+            if states:
+                states.anchor(sequence.tip)
             sequence.finish()
 
     @torch.inference_mode()
@@ -187,7 +191,7 @@ class Scheduler(ModelWorker):
     def _shrink_to(self, limit: int) -> None:
         if limit < self.tree.capacity:
             self._preempt_all()
-            self.tree = PrefixTree()
+            self.tree = PrefixTree(self.runner.pool.long_after)
             self.runner.pool.resize(0)
         self.limit = limit
 
@@ -236,7 +240,10 @@ class Scheduler(ModelWorker):
     def _fair_share(self) -> list[Sequence]:
         """When there are more sequences than rows, searches get rows in turns, so that a wide one starves no other."""
         turns: defaultdict[CacheLease, count[int]] = defaultdict(count)
-        return sorted(self._running, key=lambda sequence: next(turns[sequence.lease]))[: self.runner.max_rows]
+        rows = self.runner.max_rows
+        if states := self.runner.pool.states:  # Each row has a state from before the step and one from after.
+            rows = min(rows, max(1, states.capacity // 2))
+        return sorted(self._running, key=lambda sequence: next(turns[sequence.lease]))[:rows]
 
     def _undo(self, plan: StepPlan, error: Exception) -> None:
         """Fail a step's sequences, and let nobody find its slots."""

@@ -12,6 +12,7 @@ import torch
 
 from rewardsteer import RewardModel, Steerer
 from rewardsteer.backends import workers
+from rewardsteer.backends.checkpoint import Checkpoint
 from rewardsteer.engine.cuda import bucket, capture, selection
 from rewardsteer.engine.cuda.bucket import Bucket, round_up
 from rewardsteer.engine.kv_pool import PoolLayer
@@ -43,6 +44,7 @@ def captures(monkeypatch):
     monkeypatch.setattr(bucket, "LONG_CONTEXT", 14)
     monkeypatch.setattr(bucket, "SPLITS", 2)
     monkeypatch.setattr(attention, "kernels", cuda.quick_kernels())
+    monkeypatch.setattr(Checkpoint, "load_packed", Checkpoint.load)
     monkeypatch.setattr(workers, "proven_runner", on_cuda)
     return cuda.fake_cuda(monkeypatch)
 
@@ -57,12 +59,12 @@ def steerer_for(model, tokenizer):
 
 
 def check_answers(steerer, model, tokenizer, prompts=("Hi",), length=2):
-    expected = [reference.greedy(model, tokenizer.encode(prompt), length) for prompt in prompts]
+    expected = [reference.greedy(model, tokenizer.encode(prompt), length, use_cache=False) for prompt in prompts]
     assert [result.token_ids for result in steerer.batch(prompts, temperature=0, max_tokens=length)] == expected
 
 
-def small(name="llama"):
-    return tiny.policy(name, num_hidden_layers=1, num_key_value_heads=1)
+def small():
+    return tiny.policy(num_hidden_layers=1, num_key_value_heads=1)
 
 
 def test_buckets_are_few_waste_little_and_hold_every_step():
@@ -168,11 +170,14 @@ def test_a_fault_at_load_costs_only_what_it_must(fault, path, warning, captures,
     check_answers(steerer, model, tokenizer)
 
 
-def test_a_model_with_experts_says_why_it_has_no_graphs(captures, tokenizer, caplog):
-    model = small("mixtral")
+@pytest.mark.parametrize(
+    ("name", "reason"), [("mixtral", "experts"), ("qwen3.5", "recurrent layers"), ("long-rope", "long RoPE")]
+)
+def test_a_model_that_cannot_have_graphs_says_why(name, reason, captures, tokenizer, caplog):
+    model = tiny.policy(name)
     steerer = steerer_for(model, tokenizer)
-    assert (steerer.backend.path, captures) == ("triton", []) and "it has experts" in caplog.text
-    check_answers(steerer, model, tokenizer)
+    assert (steerer.backend.path, captures) == ("triton", []) and f"it has {reason}" in caplog.text
+    check_answers(steerer, model, tokenizer, ["A prompt that reaches forty tokens soon"], 3)
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -199,17 +204,14 @@ def test_padding_rows_are_zero(splits, monkeypatch):
         torch.use_deterministic_algorithms(False)
 
 
-@pytest.mark.parametrize("name", tiny.POOLED)
+@pytest.mark.parametrize("name", ["llama", "mistral", "qwen3", "gemma2", "gemma3", "gemma4", "gpt2", "opt", "gpt-neox"])
 def test_a_forward_pass_reads_no_value_on_the_host(name):
     """On the meta device, tensors have no values to read."""
-    model = tiny.policy(name)
-    if selection._rungs_for(model)[0] == selection.RUNGS:
-        graph_runner = runner.GraphRunner(PooledModel(model.to("meta"), None), compiles=False, captures=False)
-        step, _ = random_step(random.Random(0), 3, 5, [1, 4])
-        step.outputs = [0, 1]
-        assert graph_runner.run(step).shape == (2, tiny.VOCABULARY)
-    else:
-        assert name in ("mixtral", "sinks")
+    model = PooledModel(tiny.policy(name).to("meta"), None)
+    assert selection._rungs_for(model.model, model.pool)[0] == selection.RUNGS
+    step, _ = random_step(random.Random(0), 3, 5, [1, 4])
+    step.outputs = [0, 1]
+    assert runner.GraphRunner(model, compiles=False, captures=False).run(step).shape == (2, tiny.VOCABULARY)
 
 
 def test_the_kernels_compile_for_real_gpus_within_their_shared_memory(tmp_path):

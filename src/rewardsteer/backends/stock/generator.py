@@ -11,6 +11,7 @@ from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel,
 from rewardsteer.backends.stock.worker import StockWorker
 from rewardsteer.engine.continuation import GivenSequence, logprobs_of
 from rewardsteer.engine.device import Engine
+from rewardsteer.engine.long_rope import long_rope_threshold
 from rewardsteer.engine.sampler import choose
 from rewardsteer.engine.sequence import Sequence
 
@@ -65,11 +66,13 @@ class StockGenerator(StockWorker):
         """`generate` keeps the cache, and our sampler picks the tokens, so a seed means the same on every backend."""
         turn = DecodingTurn(sequences)
         leases = {sequence.lease for sequence in sequences}
+        long_after = long_rope_threshold(self.model.config.get_text_config())
 
         def should_end(tokens: Tensor, *_: object, **__: object) -> Tensor:
             self.engine.give_way()
             others_wait = self.engine.is_interrupting or any(other.lease not in leases for other in self._waiting)
-            ends = not turn.live or (others_wait and turn.has_repaid_prefill)
+            turns_long = tokens.shape[1] - 1 == long_after  # Its cache no longer holds, so it must be read again.
+            ends = not turn.live or turns_long or (others_wait and turn.has_repaid_prefill)
             return torch.full((len(tokens),), ends, device=tokens.device)
 
         self._generate(

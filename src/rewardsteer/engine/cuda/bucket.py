@@ -34,7 +34,7 @@ class Bucket(NamedTuple):
         size = round_up(max(len(step.tokens), len(step.outputs)))
         if len(step.runs) < len(step.tokens):
             return cls(size, min(size, max_rows), PREFILL_TILE, 1)
-        is_split = size <= FEW_ROWS and max(step.positions) >= LONG_CONTEXT
+        is_split = size <= FEW_ROWS and max(len(run.path) for run in step.runs) > LONG_CONTEXT
         return cls(size, size, 1, SPLITS if is_split else 1)
 
     @classmethod

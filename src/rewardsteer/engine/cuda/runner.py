@@ -65,7 +65,8 @@ class GraphRunner:
         if self._graphs:
             self._graphs.replay(bucket)
         else:
-            self._compile_and_forward(bucket)
+            with self.pool.stepping(step):  # A model with recurrent states has no graphs.
+                self._compile_and_forward(bucket)
         assert self._logits is not None
         return self._logits[: len(step.outputs)]
 

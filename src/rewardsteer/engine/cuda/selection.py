@@ -10,7 +10,8 @@ from transformers import PreTrainedModel
 
 from rewardsteer.engine.cuda import bucket
 from rewardsteer.engine.eager.runner import EagerRunner
-from rewardsteer.engine.model import PooledModel, UnsupportedError
+from rewardsteer.engine.kv_pool import KVPool
+from rewardsteer.engine.model import PooledModel, UnsupportedError, has_length_dependent_rope
 from rewardsteer.engine.proof import prove, sample_tokens
 from rewardsteer.engine.replay_proof import prove_steps
 from rewardsteer.engine.scheduler import ModelRunner
@@ -35,7 +36,7 @@ def cuda_runner(model: PreTrainedModel, copy: Callable[[], PooledModel]) -> Mode
     Raises `UnsupportedError` if the pool cannot serve it even in plain torch.
     """
     plain = prove(model, lambda: EagerRunner(copy()))
-    rungs, reason = _rungs_for(model)
+    rungs, reason = _rungs_for(model, plain.pool)
     runner = plain
     for rung in rungs:
         try:
@@ -48,13 +49,17 @@ def cuda_runner(model: PreTrainedModel, copy: Callable[[], PooledModel]) -> Mode
     return runner
 
 
-def _rungs_for(model: PreTrainedModel) -> tuple[tuple[Rung, ...], str | None]:
+def _rungs_for(model: PreTrainedModel, pool: KVPool) -> tuple[tuple[Rung, ...], str | None]:
     """The rungs worth trying, and why any are left out."""
     if importlib.util.find_spec("triton") is None:
         return (), "Triton is not installed"
     # Experts, and models without transformers' flag, branch on their data, which no graph can record.
     if any(name.endswith(".experts") for name, _ in model.named_modules()):
         return RUNGS[-1:], "it has experts"
+    if pool.states:
+        return RUNGS[-1:], "it has recurrent layers"
+    if has_length_dependent_rope(model.config.get_text_config()):
+        return RUNGS[-1:], "it has long RoPE"
     if not getattr(model, "_can_compile_fullgraph", False):
         return RUNGS[-1:], "transformers does not say that it compiles"
     return RUNGS, None

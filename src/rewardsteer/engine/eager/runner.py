@@ -36,4 +36,5 @@ class EagerRunner:
         padded = (column + [0] * (self._padded(len(column)) - len(column)) for column in columns)
         tokens, positions, writes, outputs = (torch.tensor(column, device=device) for column in padded)
         attention = self._attention(step.runs, writes)
-        return self.model.forward(tokens, positions, outputs, attention)[: len(step.outputs)]
+        with self.pool.stepping(step):
+            return self.model.forward(tokens, positions, outputs, attention)[: len(step.outputs)]
