@@ -75,7 +75,23 @@ def odd_requests():
             yield "/v1/chat/completions", CHAT | {"messages": [*CHAT["messages"], {"role": role, "content": value}]}
 
 
+def odd_structures():
+    keywords = ["type", "enum", "const", "$ref", "pattern", "format", "minLength", "minimum", "multipleOf", "maxItems"]
+    for value in ODD:
+        for keyword in (*keywords, "properties", "required", "anyOf"):
+            schema = {"type": "object", "properties": {"a": {keyword: value}}, "required": ["a"]}
+            yield CHAT | {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+            yield CHAT | {"tools": [{"function": {"name": "f", "parameters": schema}}], "tool_choice": "required"}
+        yield CHAT | {"steer": {"grammar": f"start: /{value}/"}}
+        for key in ("id", "name", "arguments", "description"):
+            function = {"name": "f", "arguments": "{}", key: value}
+            asking = {"role": "assistant", "tool_calls": [{"id": "1", "function": function, key: value}]}
+            messages = [*CHAT["messages"], asking, {"role": "tool", "tool_call_id": "1", "content": "a"}]
+            yield CHAT | {"messages": messages, "tools": [{"function": function}]}
+
+
 def test_no_odd_value_is_a_server_error(client):
-    for path, body in random.Random(0).sample(list(odd_requests()), 400):
+    structures = [("/v1/chat/completions", body) for body in odd_structures()]
+    for path, body in random.Random(0).sample([*odd_requests(), *structures], 300):
         reply = client.post(path, content=json.dumps(body))
         assert reply.status_code in (200, 400, 404), (path, body)
