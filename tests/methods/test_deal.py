@@ -162,7 +162,7 @@ def test_text_streams_as_it_is_committed_and_turns_are_traced():
     assert events(last.result, "turn")
 
 
-@pytest.mark.parametrize("name", ["llama", "hybrid"])
+@pytest.mark.parametrize("name", ["llama", "bloom"])
 @pytest.mark.parametrize("method", [DeAL(3, 4, 2.0), ARGS(4)])
 def test_both_backends_give_the_plain_tokens(name, method, reward, tokenizer):
     model, scorer = tiny.policy(name), tiny.classifier()

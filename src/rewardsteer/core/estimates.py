@@ -4,28 +4,35 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-Z, RESAMPLES = 1.959964, 2000
+Z = 1.959964
+RESAMPLES = 2000
 
 
 class Estimate(NamedTuple):
+    """A value measured on `size` items, and the ends of its 95% interval."""
+
     value: float
     low: float | None
     high: float | None
     size: int
 
     def scaled(self, factor: float) -> "Estimate":
+        """The same in other units."""
         low, high = (None if end is None else end * factor for end in (self.low, self.high))
         return Estimate(self.value * factor, low, high, self.size)
 
     def show(self, digits: int) -> str:
+        """The value, with its interval in brackets."""
         interval = "" if self.low is None else f" ({self.low:z.{digits}f} to {self.high:z.{digits}f})"
         return f"{self.value:z.{digits}f}{interval}"
 
 
 def share(outcomes: Sequence[float]) -> Estimate:
-    """Of outcomes from 0 to 1, with Wilson's interval, which stays honest when all of them are alike."""
-    count, rate = len(outcomes), sum(outcomes) / len(outcomes)
-    centre, scale = rate + Z**2 / (2 * count), 1 + Z**2 / count
+    """The mean of outcomes from 0 to 1, with Wilson's interval, which stays honest when all of them are alike."""
+    count = len(outcomes)
+    rate = sum(outcomes) / count
+    centre = rate + Z**2 / (2 * count)
+    scale = 1 + Z**2 / count
     margin = Z * math.sqrt(rate * (1 - rate) / count + Z**2 / (4 * count**2))
     return Estimate(rate, max(0.0, (centre - margin) / scale), min(1.0, (centre + margin) / scale), count)
 
@@ -34,14 +41,16 @@ def bootstrap(values: Sequence[float], median: bool = False, weights: Sequence[f
     """The mean or the median, with a seeded percentile interval."""
     import numpy as np
 
-    sample, weighing = np.array(values, float), np.array(weights or [1] * len(values), float)
+    sample = np.array(values, float)
+    weighing = np.array(weights or [1] * len(values), float)
 
     def measure(chosen: Any) -> float:
         return float(
             np.median(sample[chosen]) if median else sample[chosen] @ weighing[chosen] / weighing[chosen].sum()
         )
 
-    count, random = len(sample), np.random.default_rng(0)
+    count = len(sample)
+    random = np.random.default_rng(0)
     if count < 2:
         return Estimate(float(sample[0]), None, None, 1)
     low, high = np.quantile([measure(random.integers(count, size=count)) for _ in range(RESAMPLES)], [0.025, 0.975])

@@ -140,7 +140,8 @@ async def together(*coroutines: Coroutine[Any, Any, T]) -> list[T]:
 
 async def at_most(count: int, coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Like `together`, with `count` running at a time. Give it a generator, so that the rest do not exist yet."""
-    waiting, results = enumerate(coroutines), {}
+    waiting = enumerate(coroutines)
+    results = {}
 
     async def work() -> None:
         for index, coroutine in waiting:

@@ -12,7 +12,7 @@ def _process() -> ctypes.CDLL:
 
 
 def openmp_function(name: str) -> Any:
-    """From the OpenMP library that torch has loaded. None where its symbols cannot be seen."""
+    """A function of the OpenMP library that torch has loaded, or None where its symbols cannot be seen."""
     return getattr(_process(), name, None) if sys.platform == "linux" else None
 
 

@@ -7,7 +7,8 @@ import regex
 # Scripts that put no spaces between words. Korean does, but it joins particles to them.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _WORD = regex.compile(rf"[{UNSPACED}]\p{{M}}*[[\p{{P}}\p{{Lm}}]]*|[^\s\x1c-\x1f{UNSPACED}]+", regex.V1)
-_JOINT, FREE_HYPHENS = regex.compile(r"\w-(?=\w)"), 3
+_JOINT = regex.compile(r"\w-(?=\w)")
+FREE_HYPHENS = 3
 _ABBREVIATIONS = r"mr|mrs|ms|dr|prof|st|vs|e\.g|i\.e"
 _STOP = rf"(?:[!?\u0964\u061f]|(?<!\.|\b(?i:{_ABBREVIATIONS})|\b[A-Z]|(?:^|\n)[\s#*]*\d+)\.)[\p{{Pe}}\p{{Pf}}\"'*_]*"
 _WIDE_STOP = r"[\u3002\uff01\uff1f][\p{Pe}\p{Pf}]*"
@@ -22,7 +23,7 @@ _LINE_END = regex.compile(r"(?<=\S)[^\S\n]*(?=\n)")
 
 
 def count_words(text: str) -> int:
-    """What spaces separate. In scripts without spaces, each character counts.
+    """The number of words, which are what spaces separate. In scripts without spaces, each character counts.
 
     So does each link of a hyphen chain after its fourth, or a search would meet a limit by joining words.
     """

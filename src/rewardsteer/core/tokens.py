@@ -6,7 +6,7 @@ Tokens = tuple[int, ...]
 
 
 def common_prefix_length(a: Sequence[object], b: Sequence[object]) -> int:
-    """By bisection, because comparing slices is far quicker than a Python loop. Both must be of one type."""
+    """How many leading items two sequences of one type share. Bisecting on slices is far quicker than a loop."""
     low, high = 0, min(len(a), len(b))
     while low < high:
         middle = (low + high + 1) // 2

@@ -9,6 +9,8 @@ SCORED_TAIL = 3  # tokens that a reward reads beyond the rollout itself
 
 
 class Plan(NamedTuple):
+    """How one round goes about its positions."""
+
     window: int
     prune: bool  # score the greedy rollouts first, to drop the rivals that cannot win
 
@@ -17,10 +19,13 @@ class Rate:
     """Events for each trial, with a first guess that fades."""
 
     def __init__(self, events: float, trials: float) -> None:
-        self._events, self._trials = events, trials
+        self._events = events
+        self._trials = trials
 
     def add(self, events: int, trials: int) -> None:
-        self._events, self._trials = MEMORY * self._events + events, MEMORY * self._trials + trials
+        """Count more trials, and let the earlier ones fade."""
+        self._events = MEMORY * self._events + events
+        self._trials = MEMORY * self._trials + trials
 
     @property
     def value(self) -> float:
@@ -28,26 +33,30 @@ class Rate:
 
 
 class Pacer:
-    """A wide window spreads a round's steps over many tokens, but all that lies past its first turn is wasted."""
+    """Plans each round. A wide window spreads its steps over many tokens, but all past its first turn is wasted."""
 
     def __init__(self, k: int, lookahead: int, row_cost: float, bounded: bool) -> None:
-        self._rivals, self._lookahead, self._row_cost = k - 1, lookahead, row_cost
+        self._rivals = k - 1
+        self._lookahead = lookahead
+        self._row_cost = row_cost
         windows = [window for window in WINDOWS if window == 1 or window * self._rivals <= MAX_ROWS]
         self._plans = [Plan(window, prune) for window in windows for prune in (False, True)[: 1 + bounded]]
-        self._turns, self._survivors = Rate(1, 6), Rate(self._rivals, 3)
+        self._turns = Rate(1, 6)
+        self._survivors = Rate(self._rivals, 3)
 
     def plan(self, ahead: float) -> Plan:
-        """The least cost for each committed token. The trunk has `ahead` tokens past the committed ones."""
+        """The plan with the least cost for each committed token. The trunk has `ahead` tokens past the committed ones."""
         stays = 1 - self._turns.value
         return min(self._plans, key=lambda plan: self._cost(plan, ahead) / sum(stays**n for n in range(plan.window)))
 
     def observe(self, positions: int, survivors: int | None, committed: int, turned: bool) -> None:
+        """Learn from the round that has just ended."""
         self._turns.add(turned, committed)
         if survivors is not None:
             self._survivors.add(survivors, positions)
 
     def _cost(self, plan: Plan, ahead: float) -> float:
-        """In steps. A reward is taken to cost what the policy does for each token."""
+        """The cost in steps. A reward is taken to cost what the policy does for each token."""
         rivals = plan.window * (self._survivors.value if plan.prune else self._rivals)
         trunk_steps = max(0, plan.window + self._lookahead * plan.prune - ahead)
         rollout_steps = min(1, rivals) * (self._lookahead + 1)
