@@ -108,7 +108,7 @@ class ServerFormat(NamedTuple):
         """The request's field. These APIs write only objects, so any other value is asked for inside one."""
         schema = dict(self.schema)
         if not self._is_object:
-            shared = {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}
+            shared: dict[str, Any] = {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}
             wrapper = {"properties": {"answer": schema}, "required": ["answer"], "additionalProperties": False}
             schema = {"type": "object", **wrapper, **shared}
         return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": True}}

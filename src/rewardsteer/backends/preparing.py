@@ -21,9 +21,9 @@ async def generate_prepared(backend: Backend, rows: Sequence[Row], lease: CacheL
             paused[index] = rest
     if paused:
         rests = await generate_prepared(backend, list(paused.values()), lease, usage)
-        for index, rest in zip(paused, rests, strict=True):
+        for index, more in zip(paused, rests, strict=True):
             start = generated[index]
-            generated[index] = Generated(start.tokens + rest.tokens, start.logprobs + rest.logprobs)
+            generated[index] = Generated(start.tokens + more.tokens, start.logprobs + more.logprobs)
     return generated
 
 

@@ -60,7 +60,9 @@ class ChatSearch(Search):
             raise beyond_chat_api("continue a given text")
         forms = (each.server_format for each in self.requirements.items if each.server_format and draft.is_answer)
         form = next(forms, None)
-        fields = self._sampling_fields(draft) | ({"response_format": form.response_format()} if form else {})
+        fields = self._sampling_fields(draft)
+        if form:
+            fields["response_format"] = form.response_format()
         reply = await self.policy.ask(draft.prompt.conversation.messages, draft.sampling.max_tokens, **fields)
         self.context.lease.policy.computed += reply.tokens
         for name in reply.left_out:

@@ -10,7 +10,9 @@ from typing import Literal
 import jsonschema
 import pydantic
 import pytest
+import tokenizers
 import torch
+from transformers import PreTrainedTokenizerFast
 
 from rewardsteer import BannedWords, Choice, Grammar, InputError, JsonSchema, MaxChars, Regex, Steerer
 from rewardsteer.engine.scheduler import Scheduler
@@ -71,6 +73,24 @@ def test_json_on_the_stock_backend(tmp_path):
     stock = Steerer(tiny.save(tiny.policy("bloom"), tmp_path), dtype="float32")
     result = stock.generate("Hi", method="sample", require=JsonSchema(PERSON), max_tokens=32, seed=0)
     assert result.stats.backend == "stock" and result.parsed["age"] >= 18
+
+
+def test_a_sentencepiece_tokenizer():
+    """Its tokens carry a mark for a space, and its decoder drops the first."""
+    pieces = [f"<0x{byte:02X}>" for byte in range(256)] + ["\u2581", "a", "\u2581a"]
+    vocabulary = {piece: number for number, piece in enumerate(pieces)}
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [("\u2581", "a")], byte_fallback=True))
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    steps = tokenizers.decoders
+    inner.decoder = steps.Sequence(
+        [steps.Replace("\u2581", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1)]
+    )
+    inner.add_special_tokens(["<|im_end|>"])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="<|im_end|>", chat_template=tiny.CHATML)
+    steerer = Steerer(tiny.policy(eos_token_id=259, bos_token_id=None), tokenizer=tokenizer, dtype="float32")
+    for require in (JsonSchema(PERSON), Choice(["a a", "\u00e9"]), Regex(r"^a a \d+ a$"), Regex("a a$")):
+        result = steerer.generate("Hi", method="sample", require=require, max_tokens=32, seed=0)
+        assert result.satisfied and not result.trace, result.attempt
 
 
 def test_forced_tokens_cost_no_steps(steerer, monkeypatch):

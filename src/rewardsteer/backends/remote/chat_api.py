@@ -33,7 +33,7 @@ class ChatApi:
 
     async def ask(self, messages: Sequence[Message], max_tokens: int, top: int = 0, **fields: Any) -> ChatReply:
         """One answer, with the `top` likeliest first tokens. Optional fields that the server refuses are left out."""
-        body = {"model": self.model, "messages": [message._asdict() for message in messages]}
+        body: dict[str, Any] = {"model": self.model, "messages": [message._asdict() for message in messages]}
         body |= {name: value for name, value in fields.items() if _field_key(name, value) not in self._refused}
         body |= {self._limit_name: max_tokens} | ({"logprobs": True, "top_logprobs": top} if top else {})
         while True:

@@ -3,13 +3,14 @@
 from typing import Any
 
 FINGERPRINT = "fp_ollama"
+_SHARED = ("model", "messages", "logprobs", "top_logprobs")
 _OPTIONS = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
 
 
 def ollama_request(body: dict[str, Any]) -> dict[str, Any]:
     """The request for /api/chat that says what this one for /chat/completions does."""
     options = {name: body[name] for name in _OPTIONS if name in body} | {"num_predict": body["max_tokens"]}
-    shared = {name: body[name] for name in ("model", "messages", "logprobs", "top_logprobs") if name in body}
+    shared = {name: value for name, value in body.items() if name in _SHARED}
     form = {"format": body["response_format"]["json_schema"]["schema"]} if "response_format" in body else {}
     return {**shared, **form, "options": options, "stream": False, "truncate": False, "shift": False}
 

@@ -51,6 +51,8 @@ class GrammarState(FilterState):
     begun. So the model writes as much as it can, and the answer can always be completed.
     """
 
+    _allowed: Mask | None  # computed once at each position
+
     def __init__(self, owner: GrammarFilter, before: Tokens, tokens: Tokens) -> None:
         self._filter = owner
         self._vocabulary = owner.vocabulary
@@ -100,7 +102,7 @@ class GrammarState(FilterState):
 
     def _enter_position(self) -> None:
         self._forced = self._parse.forced()
-        self._allowed: Mask | None = None
+        self._allowed = None
         self._endings: dict[bytes, bytes | None] = {}
 
     @property

@@ -7,7 +7,7 @@ from rewardsteer.errors import InputError
 from rewardsteer.rewards.requirements.structure.syntax import Syntax
 
 if TYPE_CHECKING:
-    from llguidance import JsonCompileOptions
+    from llguidance._lib import JsonCompileOptions
 
 Schema = dict[str, Any]
 

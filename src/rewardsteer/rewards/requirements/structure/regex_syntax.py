@@ -83,8 +83,9 @@ def either(pieces: Sequence[Piece]) -> Piece:
     """Any one of the pieces."""
     texts = tuple(text for piece in pieces for text in piece.texts or ())
     is_listed = all(piece.texts for piece in pieces) and len(texts) <= MOST_TEXTS
-    source, tight = ("(?:" + "|".join(piece[form] for piece in pieces) + ")" for form in (0, 1))
-    return Piece(source, tight, texts if is_listed else None)
+    source = "|".join(piece.source for piece in pieces)
+    tight = "|".join(piece.tight for piece in pieces)
+    return Piece(f"(?:{source})", f"(?:{tight})", texts if is_listed else None)
 
 
 def _items(nodes: Any, flags: int) -> Iterator[_Item]:
