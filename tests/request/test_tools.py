@@ -167,6 +167,12 @@ def test_a_schema_may_have_references_and_keywords_that_no_grammar_holds():
     assert puppet(call % '"a"').generate("Go", tools=tools, method="sample").unmet == ["a valid tool call"]
 
 
+def test_a_required_call_comes_although_the_model_stops_inside_its_thought():
+    result = puppet("<think>Hm").generate("Go", tools=TOOLS, tool_choice=only("add"), logprobs=True)
+    assert (result.tool_calls[0].name, result.thoughts) == ("add", "Hm") and tiny.END not in result.token_ids[:-1]
+    assert [entry.id for entry in result.logprobs if not entry.in_text] == result.token_ids
+
+
 def test_an_invalid_call_is_drawn_again():
     steerer = reciter("qwen2_5", hermes("Oslo", name="unknown"), hermes("Oslo", name="add"), hermes("Oslo"))
     assert called(steerer.generate("Weather?", tools=TOOLS)) == OSLO
@@ -211,7 +217,9 @@ def test_guards_read_invented_keys_but_not_the_callers_own_names():
 
 
 def test_the_thought_and_text_before_a_call_are_guarded():
-    steerer = reciter("qwen3", f"<think>Not Paris</think>Not Paris. {hermes('Oslo')}", f"<think>Not Paris</think>{hermes('Oslo')}")
+    steerer = reciter(
+        "qwen3", f"<think>Not Paris</think>Not Paris. {hermes('Oslo')}", f"<think>Not Paris</think>{hermes('Oslo')}"
+    )
     shown, result = streamed(steerer, require=GUARDS[2], reward=lambda *_: 0, method=BestOfN(2))
     assert (shown, result.text, result.thoughts, called(result)) == ("", "", "", OSLO)
     assert "Paris" not in steerer.backend.chat.tokenizer.decode(tuple(result.token_ids))
@@ -247,13 +255,37 @@ def test_darwin_mutates_the_question_and_keeps_the_result():
     steerer = scripted.steerer(lambda *_: "Fine." + scripted.END)
     result = steerer.generate(after_a_call(), tools=TOOLS, method="darwin:n=2,keep=1", reward=lambda *_: 0)
     assert scripted.events(result, "cycle")[0]["parent"] == "Weather?"
-    assert steerer.backend.batches[-1][0][0] == "weather returned:\nRain."
+    assert steerer.backend.batches[-1][0][0].endswith("It returned: Rain.)")
 
 
 def test_reward_models_read_calls_and_results_as_part_of_the_users_turn(reward):
     messages = after_a_call()
-    folded = 'Weather?\n\nTool call: {"name": "weather", "arguments": {"city": "Oslo"}}\nResult: Rain.'
+    folded = 'Weather?\n\n(You have called weather with {"city": "Oslo"}. It returned: Rain.)'
     assert reward.score(messages, ["Wet."]) == pytest.approx(reward.score(folded, ["Wet."]), abs=1e-5)
+
+
+def test_a_model_that_was_told_in_our_words_answers_rather_than_repeat_its_call():
+    def wanting(city):
+        steerer = puppet(hermes(city))
+        calling, talking = steerer.backend.logits, puppet("Wet.").backend.logits
+        steerer.backend.logits = lambda ids: (calling if "Does" in scripted.TOKENIZER.decode(ids) else talking)(ids)
+        return streamed(steerer, after_a_call())
+
+    shown, result = wanting("Oslo")
+    assert (shown, result.finish_reason) == ("Wet.", "stop") and "repeated" in result.notes[0]
+    assert called(wanting("Rome")[1]) == [("weather", {"city": "Rome"})]
+    assert called(streamed(reciter("qwen2_5", hermes("Oslo")), after_a_call())[1]) == OSLO
+
+
+@pytest.mark.hub
+def test_a_two_step_loop_on_a_real_model():
+    steerer = Steerer("HuggingFaceTB/SmolLM2-360M-Instruct")
+    options = {"tools": TOOLS[:1], "temperature": 0, "max_tokens": 60, "require": BannedWords(["Paris"])}
+    messages = [{"role": "user", "content": "What is the weather in Oslo?"}]
+    first = steerer.generate(messages, tool_choice="required", **options)
+    assert called(first) == OSLO
+    messages += [first.message, {"role": "tool", "tool_call_id": first.tool_calls[0].id, "content": "Snow, -7 C"}]
+    assert "snow" in steerer.generate(messages, **options).text.lower()
 
 
 def test_results_are_matched_to_calls_by_id():

@@ -55,10 +55,8 @@ class Conversation:
             raise InputError("The prompt is empty: give the model something to answer.")
         if prefill and tool_use.is_required:
             raise InputError("A given start of the answer cannot lead to a required tool call: remove one of them.")
-        plain = cls(tuple(_with_results(messages, steps)), prefill, isinstance(prompt, str))
-        if not (steps or tool_use.tools):
-            return plain
-        return replace(plain, with_tools=replace(plain, messages=tuple(messages), steps=steps, tool_use=tool_use))
+        whole = cls(tuple(messages), prefill, isinstance(prompt, str), steps=steps, tool_use=tool_use)
+        return replace(whole.without_tools(), with_tools=whole) if steps or tool_use.tools else whole
 
     @property
     def for_policy(self) -> "Conversation":
@@ -81,6 +79,14 @@ class Conversation:
         for step in self.steps:
             groups[step.after] += of_step(step)
         return [turn for group in groups for turn in group]
+
+    def without_tools(self) -> Self:
+        """The conversation with no tools on offer, and with each step written into the turn that led to it."""
+        parts = [[message.content] for message in self.messages]
+        for step in self.steps:
+            parts[max(0, step.after - 1)].append(step.as_text())
+        messages = (Message(each.role, "\n\n".join(own)) for each, own in zip(self.messages, parts, strict=True))
+        return replace(self, messages=tuple(messages), steps=(), tool_use=NO_TOOLS)
 
     def with_instruction(self, instruction: str) -> Self:
         """The same conversation with another last user turn."""
@@ -160,13 +166,6 @@ def _take_results(asking: _Turn, following: deque[_Turn]) -> tuple[str, ...]:
     if all(isinstance(each.answers, str) and each.answers in places for each in results):
         results.sort(key=lambda each: places[str(each.answers)])
     return tuple(each.message.content for each in results)
-
-
-def _with_results(messages: list[Message], steps: Sequence[ToolStep]) -> list[Message]:
-    parts = [[message.content] for message in messages]
-    for step in steps:
-        parts[max(0, step.after - 1)].append(step.as_text())
-    return [Message(message.role, "\n\n".join(own)) for message, own in zip(messages, parts, strict=True)]
 
 
 def _each_turn(prompt: Prompt) -> list[_Turn]:

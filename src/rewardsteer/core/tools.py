@@ -78,7 +78,9 @@ class ToolStep(NamedTuple):
         return [ToolStep(self.after, "" if at else self.text, (call,), (result,)) for at, (call, result) in answered]
 
     def as_text(self) -> str:
-        """Each call and its result, for a reader that knows nothing of tools."""
-        answered = zip(self.calls, self.results, strict=True)
-        lines = (f"Tool call: {call.as_text()}\nResult: {result}" for call, result in answered)
-        return "\n\n".join(filter(None, [self.text.strip(), *lines]))
+        """Each call and its result as part of the user's turn, for a reader that knows nothing of tools."""
+        lines = [f"(You have said: {self.text.strip()})"] if self.text.strip() else []
+        for call, result in zip(self.calls, self.results, strict=True):
+            arguments = json.dumps(call.arguments, ensure_ascii=False)
+            lines.append(f"(You have called {call.name} with {arguments}. It returned: {result})")
+        return "\n".join(lines)

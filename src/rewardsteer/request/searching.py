@@ -14,7 +14,7 @@ from rewardsteer.methods.base import Method
 from rewardsteer.methods.sample import Sample
 from rewardsteer.request.guards import guards_allow, is_guard, reads_calls
 from rewardsteer.rewards.requirements.base import Requirement
-from rewardsteer.rewards.requirements.calls import CallSchema, OnArguments, ValidCalls
+from rewardsteer.rewards.requirements.calls import CallSchema, OnArguments, ValidCalls, read_calls
 from rewardsteer.rewards.requirements.requirement_set import Requirements
 from rewardsteer.search.call_search import CallSearch, CallStart, ToolChatSearch
 from rewardsteer.search.draft import Draft
@@ -25,6 +25,7 @@ from rewardsteer.tokenization.tool_wording import CALL_AS_JSON, OWN_FORMAT
 
 PREAMBLE = 64  # tokens of text after which a first sample is taken not to lead to a call
 LEAST_ROOM = 8  # tokens, below which no call is begun
+REPEATED = "The model only repeated a call whose result it has, so it answered without tools."
 
 
 class Found(NamedTuple):
@@ -48,7 +49,12 @@ async def find_answer(method: Method, search: Search) -> Found:
     draft = await _up_to_call(method, search) or await _run(method, search)
     if not draft.opens_call:
         return Found(draft, draft, search)
-    return await _find_calls(method, search, await _with_guarded_text(search, draft))
+    found = await _find_calls(method, search, await _with_guarded_text(search, draft))
+    if draft.text.strip() or not _only_repeats(found):
+        return found
+    search.context.notes[REPEATED] = None
+    search.withdraw_tools()
+    return await find_answer(method, search)
 
 
 async def _run(method: Method, search: Search) -> Draft:
@@ -88,8 +94,21 @@ async def _up_to_answer(search: Search, draft: Draft) -> Draft:
         [draft] = await search.extend([draft], until=lambda draft: not draft.in_thought)
     if draft.opens_call or (draft.in_thought and draft.finish_reason == "length"):
         return replace(draft, text="")
-    before = search.backend.chat.before_header(draft.tokens[: draft.answer_start]) if draft.tokens else ()
+    has_thought = draft.answer_start and not draft.in_thought
+    before = search.backend.chat.before_header(draft.tokens[: draft.answer_start]) if has_thought else ()
     return replace(draft, text="", finish_reason="stop", in_thought=False, call_start=len(before))
+
+
+def _only_repeats(found: Found) -> bool:
+    """Whether a model that was not trained on tools asks again for what it has just been told, as it would for ever."""
+    conversation = found.search.conversation
+    finder = found.answer.prompt.calls
+    if conversation.tool_use.is_required or (finder and finder.format is not OWN_FORMAT):
+        return False
+    recent = [step for step in conversation.steps if step.after == len(conversation.messages)]
+    made = [replace(call, id="") for step in recent for call in step.calls]
+    calls = read_calls(found.scored.text)
+    return bool(calls) and all(call in made for call in calls)
 
 
 async def _with_guarded_text(search: Search, opened: Draft) -> Draft:

@@ -20,6 +20,7 @@ from rewardsteer.core.result import Event, Update
 from rewardsteer.core.sampling_params import SamplingParams
 from rewardsteer.core.token_filter import TokenFilter
 from rewardsteer.core.tokens import Tokens
+from rewardsteer.core.tools import NO_TOOLS
 from rewardsteer.errors import InputError
 from rewardsteer.rewards.base import Context, WeightedSum
 from rewardsteer.rewards.requirements.base import Requirement
@@ -185,6 +186,11 @@ class Search:
         self.trace.append({"event": event, **details})
         if self.stream.listener:
             self.stream.listener(Update(event=self.trace[-1]))
+
+    def withdraw_tools(self) -> None:
+        """Start afresh with no tools on offer. Earlier calls and their results stay in the conversation."""
+        self.conversation = replace(self.conversation, tool_use=NO_TOOLS)
+        self.candidates = Candidates()
 
     def noise(self, *key: int | str) -> float:
         """Gumbel noise that depends on the seed and `key` alone."""

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rewardsteer.core.conversation import Conversation, Message
-from rewardsteer.core.tools import NO_TOOLS, Tool, ToolStep
+from rewardsteer.core.tools import Tool
 from rewardsteer.tokenization.call_format import CallFormat
 
 OWN_FORMAT = CallFormat('<tool_call>\n{"name": "')
-CALL_AS_JSON = '{"name": "the tool\'s name", "arguments": {...}}'
+CALL_AS_JSON = '{"name": "...", "arguments": {...}}'
 OFFER = """You can call these tools:
 {tools}
 
@@ -26,25 +26,15 @@ def own_openers(tools: Sequence[Tool]) -> list[str]:
 
 
 def in_own_words(conversation: Conversation) -> Conversation:
-    """The conversation as plain turns: the tools in the system's, calls in the assistant's, results in the user's."""
-    messages = conversation.turns(lambda message: message, _as_messages)
-    if tools := conversation.tool_use.tools:
-        listed = "\n".join(json.dumps(tool.to_openai()["function"], ensure_ascii=False) for tool in tools)
-        system = [messages.pop(0).content] if messages[0].role == "system" else []
-        messages.insert(0, Message("system", "\n\n".join([*system, OFFER.format(tools=listed, call=CALL_AS_JSON)])))
-    return replace(conversation, messages=tuple(_alternating(messages)), steps=(), tool_use=NO_TOOLS)
+    """The conversation as plain turns, with the tools in the system's and their results in the user's.
 
-
-def _as_messages(step: ToolStep) -> list[Message]:
-    calls = (f"<tool_call>\n{call.as_text()}\n</tool_call>" for call in step.calls)
-    results = (f"{call.name} returned:\n{result}" for call, result in zip(step.calls, step.results, strict=True))
-    return [Message("assistant", "\n".join([step.text.strip(), *calls]).strip()), Message("user", "\n\n".join(results))]
-
-
-def _alternating(messages: list[Message]) -> list[Message]:
-    """Many templates refuse two turns of the user in a row, as a result and a new question would be."""
-    merged: list[Message] = []
-    for role, content in messages:
-        earlier = [merged.pop().content] if merged and merged[-1].role == role else []
-        merged.append(Message(role, "\n\n".join([*earlier, content])))
-    return merged
+    Shown its earlier calls as turns of its own, a small model only repeats them.
+    """
+    plain = conversation.without_tools()
+    if not (tools := conversation.tool_use.tools):
+        return plain
+    messages = list(plain.messages)
+    listed = "\n".join(json.dumps(tool.to_openai()["function"], ensure_ascii=False) for tool in tools)
+    system = [messages.pop(0).content] if messages[0].role == "system" else []
+    offer = Message("system", "\n\n".join([*system, OFFER.format(tools=listed, call=CALL_AS_JSON)]))
+    return replace(plain, messages=(offer, *messages))
