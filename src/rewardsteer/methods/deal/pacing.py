@@ -45,7 +45,7 @@ class Pacer:
         self._survivors = Rate(self._rivals, 3)
 
     def plan(self, ahead: float) -> Plan:
-        """The plan with the least cost for each committed token. The trunk has `ahead` tokens past the committed ones."""
+        """The cheapest plan for each committed token. The trunk has `ahead` tokens past the committed ones."""
         stays = 1 - self._turns.value
         return min(self._plans, key=lambda plan: self._cost(plan, ahead) / sum(stays**n for n in range(plan.window)))
 
