@@ -35,7 +35,7 @@ from rewardsteer.steerer import Steerer, limit_cache
 from rewardsteer.training.report import TrainingReport
 from rewardsteer.training.train import train_reward
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ARGS",

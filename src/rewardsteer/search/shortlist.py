@@ -11,6 +11,7 @@ from rewardsteer.search.repair import needs_ending, shortened
 from rewardsteer.search.search import Search
 
 CUT_OFF_SHARE = 0.25
+TOKEN_PATIENCE = 1500  # tokens drawn, after which a repair is the better way to meet constraints
 PATIENCE = 2  # rounds, after which an answer that only meets the requirements will do
 
 
@@ -49,7 +50,10 @@ class Shortlist:
     def is_settled(self) -> bool:
         """Whether another round is not worth its cost."""
         passable = any(not entry.failure and not entry.flaw for entry in self._entries)
-        return bool(self.good) or (passable and self._rounds >= PATIENCE)
+        requirements = self._search.requirements
+        can_repair = takes_tokens(self._search.policy) and len(requirements.constraints) == len(requirements.items)
+        is_costly = sum(len(entry.draft.tokens) for entry in self._entries) > TOKEN_PATIENCE
+        return bool(self.good) or (passable and self._rounds >= PATIENCE) or (can_repair and is_costly)
 
     @property
     def failed_rounds(self) -> int:
