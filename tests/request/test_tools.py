@@ -83,7 +83,7 @@ def called(result):
 
 
 def streamed(steerer, prompt="Weather?", **options):
-    *updates, last = steerer.stream(prompt, **{"tools": TOOLS, **options})
+    *updates, last = steerer.stream(prompt, **{"tools": TOOLS, "seed": 0, **options})
     return "".join(update.text for update in updates), last.result
 
 
@@ -136,7 +136,7 @@ def test_a_call_that_is_cut_off_shows_nothing(limit):
 @pytest.mark.parametrize("says", [hermes("Oslo"), '{"name": "weather", "arguments": {"city": "Oslo"}}'])
 def test_a_model_without_tools_in_its_template_calls_in_our_format(says):
     steerer = puppet(says)
-    shown, result = streamed(steerer)
+    shown, result = streamed(steerer, tools=TOOLS[:1], max_tokens=120)
     assert (shown, result.finish_reason, result.tool_calls[0].name) == ("", "tool_calls", "weather")
     assert steerer.generate("Weather?", tools=TOOLS, tool_choice="none").text == says
 

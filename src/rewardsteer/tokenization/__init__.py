@@ -1,1 +1,1 @@
-"""Chat templates, encoding and decoding, and a reasoning model's thoughts."""
+"""Chat templates, encoding and decoding, a reasoning model's thoughts, and tool calls."""

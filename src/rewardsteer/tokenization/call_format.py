@@ -51,10 +51,7 @@ class CallFormat(NamedTuple):
         parsers: list[Parser] = [learnt] if learnt(sample, [SAMPLE_TOOL]) == [SAMPLE_CALL] else []
         if response_template and "tool_calls" in response_template.get("fields", ()):
             parsers.insert(0, parser_of_template(response_template))
-        both = ToolStep(1, "", (SAMPLE_CALL, ToolCall("", "tool17482", {})), _RESULTS)
-        return cls(
-            opening, tuple(parsers), "tool17482" in _rendered(template, [_QUESTION, both]).rpartition(_RESULTS[0])[0]
-        )
+        return cls(opening, tuple(parsers), _shows_parallel_calls(template))
 
     @property
     def tag(self) -> str:
@@ -69,6 +66,12 @@ class CallFormat(NamedTuple):
     def read(self, written: str, tools: Sequence[Tool]) -> list[ToolCall]:
         """The calls in a text that starts with one and has its control tokens. There are none if it is malformed."""
         return next(filter(None, (parse(written, tools) for parse in self.parsers)), [])
+
+
+def _shows_parallel_calls(template: Template) -> bool:
+    second = ToolCall("", "tool17482", {})
+    rendered = _rendered(template, [_QUESTION, ToolStep(1, "", (SAMPLE_CALL, second), _RESULTS)])
+    return second.name in rendered.rpartition(_RESULTS[0])[0]
 
 
 def _rendered(template: Template, turns: list[Message | ToolStep], **options: bool) -> str:

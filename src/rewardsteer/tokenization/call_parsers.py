@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rewardsteer.core.conversation import TOOL_NAME
@@ -40,7 +41,8 @@ def parser_of_template(response_template: Mapping[str, Any]) -> Parser:
     return parse
 
 
-class LearntParser(NamedTuple):
+@dataclass(frozen=True)
+class LearntParser:
     """Reads calls that are laid out like a sample: a name, and then JSON or a pair of tags for each argument."""
 
     naming: re.Pattern[str]

@@ -144,8 +144,10 @@ class Chat:
     @cached_property
     def _call_format(self) -> CallFormat | None:
         """The model's own way to call tools, if its template has one."""
+        if self._template is None:
+            return None
         has_channels = bool(self._thoughts and self._thoughts.marks.header)
-        return self._template and CallFormat.learn(self._template, self._response_template, has_channels)
+        return CallFormat.learn(self._template, self._response_template, has_channels)
 
     def _open(self, conversation: Conversation, thinking: bool | None, variables: Variables | None) -> EncodedPrompt:
         worded, rendered, format = self._worded(conversation, thinking, variables)
