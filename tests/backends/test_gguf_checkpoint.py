@@ -2,7 +2,7 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from rewardsteer import ModelError, RewardModel, Steerer
 from rewardsteer.backends.gguf_checkpoint import GgufCheckpoint
@@ -69,6 +69,30 @@ def test_4_bit_weights_keep_their_values_in_int4(write, tokenizer):
     ours = GgufCheckpoint(path, tokenizer, "cpu", "float32", quantize="int4").load_packed()
     for name in ("model.layers.0.self_attn.k_proj.weight", "model.layers.1.mlp.down_proj.weight"):
         torch.testing.assert_close(ours.get_parameter(name).clone(), stock.get_parameter(name), rtol=2**-7, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["qwen2", "qwen3", "gemma2", "gemma3", "phi3"])
+def test_other_architectures_get_the_weights_that_transformers_gives_them(name, tokenizer, tmp_path):
+    sizes = {"block_count": 1, "embedding_length": 32, "feed_forward_length": 32, "head_count": 2, "head_count_kv": 2}
+    names = gguf.TensorNameMap(gguf.MODEL_ARCH[name.upper()], 1)
+
+    def write(parameters):
+        writer = gguf.GGUFWriter(tmp_path / "own.gguf", name)
+        for key, size in (sizes | {"vocab_size": 32_064, "context_length": 64}).items():
+            getattr(writer, f"add_{key}")(size)
+        for key, weight in parameters:
+            writer.add_tensor(names.get_name(key, (".weight", ".bias")), torch.randn(weight.shape).numpy())
+        for part in ("header", "kv_data", "tensors"):
+            getattr(writer, f"write_{part}_to_file")()
+        writer.close()
+
+    write([])
+    write(
+        AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(tmp_path, gguf_file="own.gguf")).named_parameters()
+    )
+    stock = AutoModelForCausalLM.from_pretrained(tmp_path, gguf_file="own.gguf", dtype=torch.float32)
+    ours = GgufCheckpoint(tmp_path / "own.gguf", tokenizer, "cpu", "float32").load()
+    torch.testing.assert_close(ours.state_dict(), stock.state_dict(), rtol=0, atol=0)
 
 
 def test_an_architecture_that_is_not_read_tensor_by_tensor_loads_too(write, tokenizer, monkeypatch):

@@ -13,11 +13,12 @@ from rewardsteer.engine.scheduler import ModelRunner
 from rewardsteer.engine.step import Step
 from rewardsteer.errors import summary
 
-SHARED, LENGTH = 5, 12
+LENGTH = 12  # tokens in a trial row
+SHARED = 5  # of those, the prefix that two rows share
 
 
 def sample_tokens(model: PreTrainedModel, rows: int) -> Tensor:
-    """[rows, LENGTH] ordinary tokens, the same each time."""
+    """Ordinary tokens for a trial, [rows, LENGTH], which are the same each time."""
     config = model.config.get_text_config()
     usable = [token for token in range(config.vocab_size // 2, config.vocab_size * 3 // 4) if token != _pad(model)]
     return torch.tensor(np.random.default_rng(0).choice(usable, (rows, LENGTH)), device=model.device)
@@ -40,7 +41,7 @@ def _pad(model: PreTrainedModel) -> int | None:
 
 
 def prove(model: PreTrainedModel, build: Callable[[], ModelRunner]) -> ModelRunner:
-    """Two branches off one prefix, packed into one step and then decoded, must equal two stock passes."""
+    """What `build` gives, if two branches off one prefix, packed and then decoded, equal two stock passes."""
     try:
         runner = build()
         tokens = sample_tokens(model, 2)
@@ -61,7 +62,8 @@ def _branch(runner: ModelRunner, rows: list[list[int]]) -> Tensor:
     runner.pool.resize(2 * LENGTH)
     paths = np.arange(1, 2 * LENGTH + 1, dtype=np.int32).reshape(2, LENGTH)
     paths[1, :SHARED] = paths[0, :SHARED]
-    prefill, decode = Step(), Step(outputs=[0, 1])
+    prefill = Step()
+    decode = Step(outputs=[0, 1])
     for tokens, path, start in zip(rows, paths, (0, SHARED), strict=True):
         prefill.add(tokens[start:-1], path[start:-1].tolist(), path[:-1])
         decode.add(tokens[-1:], path[-1:].tolist(), path)

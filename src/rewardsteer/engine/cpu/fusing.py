@@ -40,6 +40,7 @@ class FusedNorm(nn.Module):
         self._epsilon = original.variance_epsilon
 
     def forward(self, x: Tensor) -> Tensor:
+        """`x`, normalised."""
         fitting = x.dtype == self.weight.dtype and x.shape[-1:] == self.weight.shape
         return elementwise.normalise(x, self.weight, self._epsilon) if fitting else self.original(x)
 
@@ -53,6 +54,7 @@ class FusedMlp(nn.Module):
         self._down = original.down_proj.product
 
     def forward(self, x: Tensor) -> Tensor:
+        """The MLP's output for `x`."""
         down: Tensor = self._down.whole(elementwise.gate(self._both.whole(x)))
         return down
 
@@ -118,7 +120,8 @@ def _rotate(original: Callable[..., Any], *given: Any, **named: Any) -> Any:
 
 def _agree(original: Callable[..., Tensor], stand_in: Callable[..., Tensor], *trial: Tensor) -> bool:
     with suppress(Exception):  # However the original fails on the trial, it is not what the stand-in is.
-        theirs, ours = original(*trial), stand_in(*trial)
+        theirs = original(*trial)
+        ours = stand_in(*trial)
         error, size = ((values.float() ** 2).mean(-1).sqrt() for values in (ours - theirs, theirs))
         tolerance = 1e-5 if theirs.dtype == torch.float32 else 0.015
         return (theirs.dtype, theirs.shape) == (ours.dtype, ours.shape) and bool((error <= tolerance * size).all())

@@ -54,6 +54,7 @@ class IntegerMultiplier(PanelMultiplier):
         self._kernel = _product_kernel(dtype, bits)
 
     def rows(self, ids: Tensor) -> Tensor:
+        """The weights of the outputs `ids`, [ids, inputs]."""
         panel, half, lane = self._places(ids)
         words = self._blocks.unflatten(2, (-1, lanes(), 4))[panel, :, :, lane]  # [ids, groups, vectors, bytes]
         each = torch.arange(len(ids))

@@ -33,16 +33,15 @@ class NativeMultiplier(PanelMultiplier):
         stored = torch.bfloat16 if dtype == torch.bfloat16 or all(map(_fits_bfloat16, weights)) else dtype
         self._panels = allocate(self._panel_count, self._panel_width * self.inputs, dtype=stored)
         for slab, panels in self._slabs(weights, self._panels):
-            source, target = slab.to(stored), panels
             if dtype == torch.bfloat16:  # Each lane holds two neighbouring inputs.
-                source, target = source.view(torch.int32), target.view(torch.int32)
-                by_place = source.view(-1, lanes(), 2, source.shape[1]).transpose(1, 2)
+                pairs = slab.to(stored).view(torch.int32).view(len(panels), lanes(), 2, -1)
+                self._by_place(panels.view(torch.int32)).copy_(pairs.transpose(1, 2))
             else:
-                by_place = source.view(-1, 2, lanes(), self.inputs)
-            self._by_place(target).copy_(by_place)
+                self._by_place(panels).copy_(slab.view(len(panels), 2, lanes(), -1))
         self._kernel = _product_kernel(dtype, stored)
 
     def rows(self, ids: Tensor) -> Tensor:
+        """The weights of the outputs `ids`, [ids, inputs]."""
         panels = self._panels.view(torch.int32) if self.dtype == torch.bfloat16 else self._panels
         return self._by_place(panels)[self._places(ids)].contiguous().view(self._panels.dtype).to(self.dtype)
 

@@ -42,5 +42,6 @@ class OneDnnMultiplier(Multiplier):
         return result
 
     def rows(self, ids: Tensor) -> Tensor:
+        """The weights of the outputs `ids`, [ids, inputs]."""
         weight: Tensor = self._weight.to_dense()
         return weight[ids]

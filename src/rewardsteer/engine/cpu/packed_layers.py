@@ -137,4 +137,5 @@ class PackedLinear(nn.Linear):
         layer._parameters["weight"] = matrix_weight(product.whole, outputs, is_transposed)
 
     def forward(self, x: Tensor) -> Tensor:
+        """The layer's output for `x`."""
         return self.product.part(self.index, x)

@@ -71,6 +71,7 @@ class Tile(NamedTuple):
 
     @classmethod
     def of(cls, rows: Value, number: Value, total: Value) -> "Tile":
+        """That tile of so many rows."""
         first = number * rows / total
         return cls(number, total, first, (number + 1) * rows / total - first)
 

@@ -20,7 +20,9 @@ from rewardsteer.engine.cpu.vectors import ROUNDER, Vectors, transposed
 
 GROUP = 32
 STEPS = GROUP // 4  # A lane multiplies four bytes at a time.
-SCALE_AT, OFFSET_AT, RECORD_BYTES = GROUP, GROUP + 4, GROUP + 8
+SCALE_AT = GROUP
+OFFSET_AT = SCALE_AT + 4
+RECORD_BYTES = OFFSET_AT + 4
 LEAST_IMPORTANCE = 0.15  # of an error in a weight of zero, where one in the group's largest has 1 more
 SMALLEST_PEAK = 1e-30  # so that a group of zeros has a scale to divide by
 # The scales that are tried put a group's largest weight at the lowest code, and then this many codes short of it.
