@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from rewardsteer import Grounded, Judge, Likelihood, RewardModel
 from rewardsteer.server.config import ServerConfig
+from support import tiny
 
 
 @pytest.fixture
@@ -37,6 +39,26 @@ def test_flags_win_over_values_and_add_to_the_rest(read):
     assert [each.name for each in config.run.steer.requirements] == ["max_chars", "banned_words"]
     assert config.run.rewards["rude"].model == "a/b"
     assert config.rules.opened.trace and config.rules.opened.prefill and not config.rules.opened.methods
+
+
+def test_every_kind_of_reward_loads_from_its_table(read, policy_folder, tmp_path):
+    labelled = tiny.save(tiny.classifier("bert", num_labels=2), tmp_path / "labelled")
+    text = f"""
+        dtype = "float32"
+        rewards.raw = {{model = '{labelled}', label = "LABEL_1", logit = true, keep_system = false}}
+        rewards.faithful.grounded = "Oxen are large."
+        rewards.fluent.likelihood = '{policy_folder}'
+        rewards.safe = {{guard = '{policy_folder}', verdicts = ["safe", "unsafe"]}}
+    """
+    rewards = read(text).run.load_rewards().rewards
+    expected = {
+        "raw": RewardModel(labelled, "LABEL_1", logit=True, dtype="float32"),
+        "faithful": Grounded("Oxen are large.", dtype="float32"),
+        "fluent": Likelihood(policy_folder, dtype="float32"),
+    }
+    for name, reward in expected.items():
+        assert rewards[name].score("Hi", ["An ox."]) == pytest.approx(reward.score("Hi", ["An ox."]))
+    assert isinstance(rewards["safe"], Judge) and [each.name for each in rewards.values()] == [*rewards]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from rewardsteer import Darwin, DeAL, Keywords, Steerer
+from rewardsteer import Darwin, DeAL, Keywords, Result, Steerer
 from rewardsteer.config.requirement_kinds import REQUIREMENT_KINDS
 from rewardsteer.core.conversation import Conversation
 from rewardsteer.view import trace_page
@@ -73,6 +73,30 @@ def test_a_deal_trace_shows_each_turn_and_why(page, tmp_path):
     show(page, tmp_path, "Go", result)
     assert page.locator("tr").count() == 1 + len(scripted.events(result, "turn")) > 1
     expect(page.locator("tr").nth(1)).to_contain_text("log-probability")
+
+
+def test_a_deal_trace_fits_a_phone_and_reads_from_the_right(page, tmp_path):
+    taken = {"token": "", "ends": False, "log_probability": -1, "reward": 1, "rollout": "🐱 قطة صغيرة " * 9}
+    greedy = taken | {"ends": True, "rollout": ""}
+    turn = {"event": "turn", "position": 3, "after": "هذه جملة عن", "taken": taken, "greedy": greedy}
+    page.set_viewport_size({"width": 390, "height": 800})
+    show(page, tmp_path, "Go", Result(finish_reason="stop", method={"name": "deal"}, seed=0, trace=[turn]))
+    assert page.locator("mark").all_text_contents() == ["🐱", "(end)"]
+    expect(page.locator(".prose").first).to_have_css("direction", "rtl")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_long_prompt_is_not_repeated_and_a_vote_is_counted(page, tmp_path):
+    material = "\n\n" + "A long text. " * 300
+    mutation = {"event": "mutation", "index": 0, "instruction": "Shorten this." + material, "failure": None}
+    vote = {"event": "vote", "tally": [{"answer": "42", "votes": 3}], "unfinished": 0}
+    trace = [{"event": "cycle", "cycle": 0, "parent": "Sum up." + material}, mutation, vote]
+    result = Result(finish_reason="stop", method={"name": "darwin"}, seed=0, trace=trace, notes=["It was long."])
+    show(page, tmp_path, "Sum up." + material, result)
+    wording = page.locator(".prose").first.text_content()
+    assert wording.startswith("Shorten this.") and len(wording) < 200
+    expect(page.locator("main")).to_contain_text("It was long.")
+    expect(page.locator(".winner")).to_have_text("342")
 
 
 def test_the_command_writes_a_trace(cli, small, page, tmp_path):

@@ -19,7 +19,7 @@ class Defaults:
 
     steer: SteerSpec = field(default_factory=SteerSpec)
     rewards: Mapping[str, Reward] = field(default_factory=dict)
-    sampling: Mapping[str, Any] = field(default_factory=dict)  # with the system message and the seed
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # any of `OPTION_SETTINGS`
     judge: object = None
 
     def with_seed(self, seed: int) -> Self:

@@ -62,7 +62,7 @@ class RunConfig:
 
     @property
     def sampling(self) -> dict[str, Any]:
-        """The sampling options that were set, with the system message and the seed."""
+        """The values of the `OPTION_SETTINGS` that were set."""
         return {name: self.given[name] for name in OPTION_SETTINGS if name in self.given}
 
     @property

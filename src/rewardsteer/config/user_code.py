@@ -32,8 +32,10 @@ def parse_method(given: object) -> Method:
         return as_method(given)
     module, _, rest = given.partition(":")
     name, _, settings = rest.partition(":")
-    if module in METHODS or not name.isidentifier() or not is_module(module):
-        return parse_method({"name": module, **parse_settings(rest)}) if module in METHODS else as_method(given)
+    if module in METHODS:
+        return parse_method({"name": module, **parse_settings(rest)})
+    if not (name.isidentifier() and is_module(module)):
+        return as_method(given)
     found = load_name(module, name)
     if isinstance(found, type) and issubclass(found, Method):
         return build_method(found, parse_settings(settings))

@@ -66,8 +66,8 @@ class ResponseBuilder:
         return {"index": index, **({"message": message} if self._chat else {"text": text}), **self._ending(result)}
 
     def _closing(self, index: int, result: Result) -> list[Json]:
-        """Thoughts and calls come last and whole, since only then have the guards read them."""
-        delta = {"content": self._refusal} if _is_withheld(result) else _besides_text(result)
+        """The chunks that end a choice. Thoughts and calls come last, once the guards have read them."""
+        delta: Json = {"content": self._refusal} if _is_withheld(result) else _besides_text(result)
         for number, call in enumerate(delta.get("tool_calls", [])):
             call["index"] = number
         last = self._chunk(index, {}, **self._ending(result))
