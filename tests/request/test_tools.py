@@ -264,15 +264,17 @@ def test_reward_models_read_calls_and_results_as_part_of_the_users_turn(reward):
     assert reward.score(messages, ["Wet."]) == pytest.approx(reward.score(folded, ["Wet."]), abs=1e-5)
 
 
-def test_a_model_that_was_told_in_our_words_answers_rather_than_repeat_its_call():
-    def wanting(city):
-        steerer = puppet(hermes(city))
+def test_a_model_that_was_told_in_our_words_answers_rather_than_repeat_a_call_or_make_up_a_tool():
+    def wanting(*call):
+        steerer = puppet(hermes(*call))
         calling, talking = steerer.backend.logits, puppet("Wet.").backend.logits
         steerer.backend.logits = lambda ids: (calling if "Does" in scripted.TOKENIZER.decode(ids) else talking)(ids)
         return streamed(steerer, after_a_call())
 
     shown, result = wanting("Oslo")
     assert (shown, result.finish_reason) == ("Wet.", "stop") and "repeated" in result.notes[0]
+    shown, result = wanting("Rome", "translate")
+    assert (shown, result.tool_calls) == ("Wet.", []) and "does not have" in result.notes[0]
     assert called(wanting("Rome")[1]) == [("weather", {"city": "Rome"})]
     assert called(streamed(reciter("qwen2_5", hermes("Oslo")), after_a_call())[1]) == OSLO
 

@@ -25,6 +25,8 @@ from rewardsteer.tokenization.tool_wording import CALL_AS_JSON, OWN_FORMAT
 
 PREAMBLE = 64  # tokens of text after which a first sample is taken not to lead to a call
 LEAST_ROOM = 8  # tokens, below which no call is begun
+NAMING = 48  # tokens within which a call names its tool
+UNKNOWN_TOOL = "The model wanted a tool that it does not have, so it answered without tools."
 REPEATED = "The model only repeated a call whose result it has, so it answered without tools."
 
 
@@ -49,11 +51,18 @@ async def find_answer(method: Method, search: Search) -> Found:
     draft = await _up_to_call(method, search) or await _run(method, search)
     if not draft.opens_call:
         return Found(draft, draft, search)
+    if await _wants_unknown_tool(search, draft):
+        return await _answer_without_tools(method, search, draft, UNKNOWN_TOOL)
     found = await _find_calls(method, search, await _with_guarded_text(search, draft))
-    if draft.text.strip() or not _only_repeats(found):
-        return found
-    search.context.notes[REPEATED] = None
+    return await _answer_without_tools(method, search, draft, REPEATED) if _only_repeats(found) else found
+
+
+async def _answer_without_tools(method: Method, search: Search, opened: Draft, why: str) -> Found:
+    """A new answer with no tools on offer, or the text before the call if a stream may have shown that."""
+    search.context.notes[why] = None
     search.withdraw_tools()
+    if opened.is_answer and opened.text.strip():
+        return Found(opened, opened, search)
     return await find_answer(method, search)
 
 
@@ -97,6 +106,22 @@ async def _up_to_answer(search: Search, draft: Draft) -> Draft:
     has_thought = draft.answer_start and not draft.in_thought
     before = search.backend.chat.before_header(draft.tokens[: draft.answer_start]) if has_thought else ()
     return replace(draft, text="", finish_reason="stop", in_thought=False, call_start=len(before))
+
+
+async def _wants_unknown_tool(search: Search, opened: Draft) -> bool:
+    """Whether a model that was told of tools in our words makes one up. A grammar would turn that into a wrong call."""
+    tool_use = search.conversation.tool_use
+    finder = opened.prompt.calls
+    if tool_use.is_required or finder is None or finder.format is not OWN_FORMAT:
+        return False
+
+    def names_tool(draft: Draft) -> bool:
+        return any(tool.name in draft.text[len(opened.text) :] for tool in tool_use.tools)
+
+    greedy = replace(opened.sampling, temperature=0, stop=())
+    free = search.branch(Draft(opened.prompt._replace(calls=None), greedy, is_answer=False), 0, opened.tokens)
+    [free] = [free] if names_tool(free) else await search.extend([free], NAMING, until=names_tool)
+    return not names_tool(free) and free.finish_reason != "length"
 
 
 def _only_repeats(found: Found) -> bool:
