@@ -16,8 +16,8 @@ from rewardsteer.search.shortlist import Shortlist
 
 CHUNK = 16  # tokens between looks at a round's finished answers
 ENOUGH = 6  # good answers to choose from
-WARMING = 0.25  # added to the temperature for each round that has failed, since more of the same would fail too
-HOTTEST = 1.0
+WARMING = 0.15  # added to the temperature for each round that has failed, since more of the same would fail too
+HOTTEST = 0.8  # Above this, a small model passes a check with nonsense.
 TOKENS_A_WORD = 4  # Models overshoot a number of words, so this is generous.
 USUAL_ANSWER = "This is about as long as one sentence in a usual answer of a chat model. " * 6
 
@@ -31,7 +31,7 @@ class Adaptive(Method):
     """
 
     n: int = 10
-    max_samples: int = 30
+    max_samples: int = 20
     name = "adaptive"
     needs_reward = False
     default_temperature = 0.5
