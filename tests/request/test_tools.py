@@ -313,6 +313,8 @@ def test_a_chat_api_is_told_of_tools_in_words_and_asked_for_the_call_as_json():
     assert (shown, called(result), len(calling.asked)) == ("", OSLO, 2)
     assert streamed(Steerer.on(talking), after_a_call())[0] == "Sunny."
     assert "Does weather." in talking.asked[0][0].content and "Rain." in talking.asked[0][-1].content
+    streamed(Steerer.on(talking), after_a_call(), tool_choice="none")
+    assert [turn.content.endswith("based on what was returned.") for turn in talking.asked[-1]] == [True]
     assert called(streamed(Steerer.on(talking), tool_choice="required")[1]) == OSLO
     with pytest.raises(InputError, match="log-probabilities"):
         Steerer.on(talking).generate("Hi", logprobs=True)

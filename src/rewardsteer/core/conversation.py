@@ -69,6 +69,11 @@ class Conversation:
         return self.messages[-1].content
 
     @property
+    def last_steps(self) -> list[ToolStep]:
+        """The tool steps since the last user turn."""
+        return [step for step in self.steps if step.after == len(self.messages)]
+
+    @property
     def prompt(self) -> str | list[dict[str, Any]]:
         """The prompt in the form that the user gave it."""
         return self.instruction if self.given_as_text else self.for_policy.turns(Message._asdict, ToolStep.to_openai)

@@ -130,8 +130,7 @@ def _only_repeats(found: Found) -> bool:
     finder = found.answer.prompt.calls
     if conversation.tool_use.is_required or (finder and finder.format is not OWN_FORMAT):
         return False
-    recent = [step for step in conversation.steps if step.after == len(conversation.messages)]
-    made = [replace(call, id="") for step in recent for call in step.calls]
+    made = [replace(call, id="") for step in conversation.last_steps for call in step.calls]
     calls = read_calls(found.scored.text)
     return bool(calls) and all(call in made for call in calls)
 

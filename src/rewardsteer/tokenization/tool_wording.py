@@ -18,6 +18,7 @@ If a tool is needed to answer, reply with nothing but the call, in this form:
 {call}
 </tool_call>
 Otherwise, and once you have a tool's result, answer the user in plain words."""
+USE_RESULTS = "Tell me the answer, based on what was returned."  # Without it, a small model says that it cannot know.
 
 
 def own_openers(tools: Sequence[Tool]) -> list[str]:
@@ -32,7 +33,7 @@ def in_own_words(conversation: Conversation) -> Conversation:
     """
     plain = conversation.without_tools()
     if not (tools := conversation.tool_use.tools):
-        return plain
+        return plain.with_instruction(f"{plain.instruction}\n\n{USE_RESULTS}") if conversation.last_steps else plain
     messages = list(plain.messages)
     listed = "\n".join(json.dumps(tool.to_openai()["function"], ensure_ascii=False) for tool in tools)
     system = [messages.pop(0).content] if messages[0].role == "system" else []
