@@ -49,7 +49,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program")
     parser.add_argument("gguf")
-    parser.add_argument("cases", nargs="*", default=["step-1", "step-5", "step-40", "prefill-512"], help="or darwin-256")
+    parser.add_argument(
+        "cases", nargs="*", default=["step-1", "step-5", "step-40", "prefill-512"], help="or darwin-256"
+    )
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--reward", default="cross-encoder/ms-marco-MiniLM-L6-v2")
     parser.add_argument("--quantize")

@@ -125,9 +125,11 @@ def test_a_missing_or_broken_file_or_one_given_as_a_reward_gets_one_line(write, 
             Steerer(path)
 
 
-def test_a_file_brings_its_own_tokenizer_and_template(tmp_path):
+def test_a_file_brings_its_own_tokenizer_and_template(tmp_path, monkeypatch):
     tokenizer = tiny.tokenizer()
-    tokenizer.add_tokens(["~~"])  # what the one merge in the file makes
+    tokenizer.add_tokens(["~~", "~~~"])
+    add_merges = gguf.GGUFWriter.add_token_merges  # transformers 5.17 cannot read a list of one.
+    monkeypatch.setattr(gguf.GGUFWriter, "add_token_merges", lambda file, _: add_merges(file, ["~ ~", "~~ ~"]))
     model = tiny.policy(vocab_size=len(tokenizer))
     steerer = Steerer(write_gguf(model, tokenizer, tmp_path / "own.gguf"), dtype="float32")
     prompt = "What's  12 + 5, in caf\N{LATIN SMALL LETTER E WITH ACUTE}s?"

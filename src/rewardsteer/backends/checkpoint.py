@@ -221,7 +221,7 @@ class Checkpoint:
 class PolicyCheckpoint(Checkpoint):
     """A causal language model."""
 
-    auto_class = transformers.AutoModelForCausalLM
+    auto_class: Any = transformers.AutoModelForCausalLM
 
     def chat(self, template: str | None = None, context: int | None = None) -> Chat:
         """How to talk to the model. A `template` or a `context` that is given replaces its own."""

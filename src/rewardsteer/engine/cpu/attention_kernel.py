@@ -261,7 +261,8 @@ class _Writer:
             slot = self._entry(slots + key)
             total = Variable(self._team.whole(0))
             for side in (0, self._shape.kv_heads):
-                with loop(*(self._cell(slot, head + side) for head in kv_heads), CACHE_LINE) as at:
+                first, last = (self._cell(slot, head + side) for head in kv_heads)
+                with loop(first, last, CACHE_LINE) as at:
                     total.value += at.load(INT)
             self._weights.store(total.value)
 

@@ -63,7 +63,8 @@ class IntegerMultiplier(PanelMultiplier):
             codes = (words[:, :, :-1] >> (4 * half).view(-1, 1, 1, 1).to(torch.uint8)) & 15
         else:
             codes = words[:, :, :-1].unflatten(2, (STEPS, 2))[each, :, :, half]
-        return ((codes.flatten(2).float() - zero_code(self._bits)) * scales[:, :, None]).flatten(1).to(self.dtype)
+        weights: Tensor = (codes.flatten(2).float() - zero_code(self._bits)) * scales[:, :, None]
+        return weights.flatten(1).to(self.dtype)
 
     def _multiply(self, threads: int, x: Tensor, out: Tensor, rows: int) -> None:
         records = torch.empty(rows * self._groups * RECORD_BYTES, dtype=torch.uint8)

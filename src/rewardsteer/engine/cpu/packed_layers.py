@@ -47,7 +47,9 @@ class PackedWeight(Tensor):
             return function(*arguments, **named or {})
 
     @classmethod
-    def __torch_dispatch__(cls, function: Any, types: object, arguments: Any = (), named: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, function: Any, types: object, arguments: Any = (), named: Any = None
+    ) -> Any:
         arguments, named = tree_map_only(PackedWeight, lambda weight: weight.unpack(), (arguments, named or {}))
         return function(*arguments, **named)
 

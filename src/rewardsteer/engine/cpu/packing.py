@@ -118,7 +118,8 @@ class _Packer:
                 continue
             holders = self._holders[id(own)]
             weight = self._take(own)
-            kind = self._kind(own, *own.shape, is_vocabulary=True) if self._bits or weight.dtype != own.dtype else None
+            saves_memory = self._bits or weight.dtype != own.dtype
+            kind = self._kind(own, len(own), own.shape[1], is_vocabulary=True) if saves_memory else None
             multiplier = kind([weight], None, own.dtype) if kind and all(map(_is_table, holders)) else None
             if multiplier and multiplier.reads_rows:
                 _set_weight(holders, embedding_weight(multiplier))
