@@ -61,8 +61,8 @@ class GgufCheckpoint(PolicyCheckpoint):
             return super()._open()
         with torch.device("meta"):
             skeleton = self.auto_class.from_config(self.config)
-        kind = conversion.TENSOR_PROCESSORS.get(self._field("general.architecture"), conversion.TensorProcessor)
-        processor: Any = kind(config=self.config.to_dict())
+        kind: Any = conversion.TENSOR_PROCESSORS.get(self._field("general.architecture"), conversion.TensorProcessor)
+        processor = kind(config=self.config.to_dict())
         names = conversion.get_gguf_hf_weights_map(skeleton, processor)
         tensors = {names.get(tensor.name, tensor.name): tensor for tensor in self._reader.tensors}
         parameters = dict(skeleton.named_parameters()).keys()

@@ -13,7 +13,8 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 from transformers import PreTrainedModel
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
+from transformers.utils.hub import cached_file
 
 FLOATS = {"F32": torch.float32, "BF16": torch.bfloat16, "F16": torch.float16}
 TOWERS = ("vision_", "visual", "audio_", "multi_modal_projector")
@@ -27,8 +28,9 @@ class Unfilled(NamedTuple):
 
     def filled(self, device: torch.device) -> PreTrainedModel:
         """The model with plain weights, on `device`."""
-        for name, parameter in self.model.named_parameters() if self.take else ():
-            parameter.data = self.take(name).to(device, parameter.dtype)
+        if self.take:
+            for name, parameter in self.model.named_parameters():
+                parameter.data = self.take(name).to(device, parameter.dtype)
         moved: PreTrainedModel = nn.Module.to(self.model, device)
         return moved
 

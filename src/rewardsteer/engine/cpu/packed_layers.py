@@ -29,7 +29,7 @@ class PackedWeight(Tensor):
         cls, shape: Sequence[int], multiplier: Multiplier, unpack: Callable[[], Tensor], shortcuts: Shortcuts
     ) -> Self:
         with torch.inference_mode():  # Otherwise autograd would take what is unpacked for a view of this.
-            weight = Tensor._make_wrapper_subclass(cls, shape, dtype=multiplier.dtype, device="cpu")
+            weight = Tensor._make_wrapper_subclass(cls, shape, dtype=multiplier.dtype, device=torch.device("cpu"))
         weight.multiplier = multiplier
         weight.unpack = unpack
         weight.shortcuts = shortcuts
