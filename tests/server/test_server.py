@@ -303,6 +303,16 @@ def test_a_disconnect_cancels_its_search(stream, server):
     (server.folder / "go").touch()
 
 
+def test_a_client_that_leaves_before_the_first_chunk_cancels_its_search_too(server):
+    (server.folder / "go").unlink(missing_ok=True)
+    before = server.metric("rewardsteer_disconnects_total")
+    for _ in range(5):
+        post_and_stay(server, {"stream": True, "max_tokens": 9, "steer": {"weights": {"slow": 1}}}).close()
+    server.wait_for("rewardsteer_disconnects_total", before + 5)
+    server.wait_until_idle()
+    (server.folder / "go").touch()
+
+
 def test_500_mixed_requests_with_disconnects_on_a_small_pool(server):
     methods = [
         "sample",

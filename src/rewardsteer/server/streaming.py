@@ -43,7 +43,8 @@ class EventStream(Response):
         try:
             while not search.done():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._has_news.wait(), KEEP_ALIVE_SECONDS)
+                    async with asyncio.timeout(KEEP_ALIVE_SECONDS):  # Python 3.11's wait_for can lose a cancellation.
+                        await self._has_news.wait()
                 await send(
                     {"type": "http.response.body", "body": self._take() or b": searching\n\n", "more_body": True}
                 )
