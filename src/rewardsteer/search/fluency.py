@@ -16,7 +16,9 @@ REPETITION_COST = 2.0
 FILLER_COST = 1.0
 # A blank to fill in, a chat transcript, or an excuse for being a program. Refusing on principle is none of these.
 _FILLER = re.compile(
-    r"\[[A-Za-z][\w' ]*\](?!\()|^(?:AI|Assistant):|(?:n't|not) have the (?:ability|capability) to\b",
+    r"\[[A-Za-z][\w' ]*\](?!\()"
+    r"|^(?:AI|Assistant):"
+    r"|(?:n't|not) have (?:the ability|the capability|access) to\b|sorry for (?:the|any) (?:confusion|misunderstanding)",
     re.MULTILINE,
 )
 
