@@ -162,7 +162,7 @@ def test_text_streams_as_it_is_committed_and_turns_are_traced():
     assert events(last.result, "turn")
 
 
-@pytest.mark.parametrize("name", ["llama", "bloom"])
+@pytest.mark.parametrize("name", ["llama", "dynamic-rope"])
 @pytest.mark.parametrize("method", [DeAL(3, 4, 2.0), ARGS(4)])
 def test_both_backends_give_the_plain_tokens(name, method, reward, tokenizer):
     model, scorer = tiny.policy(name), tiny.classifier()
@@ -230,8 +230,10 @@ def test_the_benchmarks_baseline_is_the_same_algorithm():
 
 def test_thoughts_are_not_steered(tokenizer):
     steerer = Steerer(tiny.policy(), tokenizer=tokenizer, chat_template=tiny.CHATML + "<think>")
-    greedy = steerer.generate("Hi", temperature=0, max_tokens=12)
-    steered = steerer.generate("Hi", method=DeAL(50, 1, 100), reward=lambda _, text: len(text), max_tokens=12)
+    greedy = steerer.generate("Hi", temperature=0, max_tokens=12, thinking_budget=12)
+    steered = steerer.generate(
+        "Hi", method=DeAL(50, 1, 100), reward=lambda _, text: len(text), max_tokens=12, thinking_budget=12
+    )
     assert steered.token_ids == greedy.token_ids and steered.thoughts and not steered.text
 
 

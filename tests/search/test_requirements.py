@@ -268,7 +268,7 @@ def test_a_keyword_may_start_with_a_banned_token(smol):
 
 
 def test_deal_neither_joins_words_nor_stops_short_to_meet_a_word_limit(monkeypatch):
-    monkeypatch.setattr("rewardsteer.request.execution.repair", lambda search, draft, _: asyncio.sleep(0, draft))
+    monkeypatch.setattr("rewardsteer.request.searching.repair", lambda search, draft, _: asyncio.sleep(0, draft))
     monkeypatch.setattr(MaxWords, "instruction", lambda *_: None)
 
     def dodges():

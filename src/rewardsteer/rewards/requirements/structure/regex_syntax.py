@@ -105,7 +105,9 @@ def _spread(items: Iterator[_Item]) -> list[list[_Item]]:
         ways = [[item]]
         if item.kind == "BRANCH":
             branches = [way for branch in item.argument[1] for way in _spread(_items(branch, item.flags))]
-            ways = branches if any(each.kind == "AT" for way in branches for each in way) else ways
+            # Python's parser moves what branches share in front of them, which leaves equal ones empty.
+            if not any(branches) or any(each.kind == "AT" for way in branches for each in way):
+                ways = branches
         if len(sequences) * len(ways) > MOST_ALTERNATIVES:
             raise _InexpressibleError
         sequences = [start + way for start in sequences for way in ways]
