@@ -75,6 +75,11 @@ def test_a_loop_is_stopped_early_unless_it_was_asked_for():
     assert by_row(loop).generate('Say "We\'re so sorry." 17 times.', require=BannedWords(["cat"])).text == loop
 
 
+def test_a_loop_that_trails_off_is_drawn_again():
+    steerer = by_row("It is a long story that is hard to tell. " + "so very sorry\u2026 " * 9, "It was our fault.")
+    assert steerer.generate("Apologise.", require=MaxWords(500)).finish_reason == "stop"
+
+
 def test_junk_is_better_than_nothing():
     assert by_row("pizza, noon").generate("Lunch?", require=Keywords(["pizza", "noon"])).text == "pizza, noon"
 

@@ -93,9 +93,7 @@ class Shortlist:
     async def add(self, drafts: list[Draft]) -> None:
         """Check drafts that are finished or lost. One that ran past a limit counts as shortened, if it can be."""
         search = self._search
-        floor = search.stream.floor_bound()
-        can_shorten = takes_tokens(search.policy) and not search.requirements.fix_form
-        ended = [(can_shorten and needs_ending(search, d) and shortened(search, d, floor)) or d for d in drafts]
+        ended = [self._within_limits(draft) for draft in drafts]
         await search.standings([draft for draft in ended if self._is_worth_scoring(draft)])
         entries = [await self._entry(draft) for draft in ended]
         self._entries += entries
@@ -112,6 +110,13 @@ class Shortlist:
             return await (search.best(finalists) if search.reward else most_fluent(search, finalists))
         nearest = max(self._entries, key=self._nearness).draft
         return await write_answer(search, nearest)
+
+    def _within_limits(self, draft: Draft) -> Draft:
+        search = self._search
+        can_shorten = draft.finished and takes_tokens(search.policy) and not search.requirements.fix_form
+        if can_shorten and needs_ending(search, draft):
+            return shortened(search, draft, search.stream.floor_bound()) or draft
+        return draft
 
     def _is_worth_scoring(self, draft: Draft) -> bool:
         return draft.finished and self._search.requirements.meet_constraints(draft.text)
