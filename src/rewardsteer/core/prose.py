@@ -14,7 +14,7 @@ _STOP = rf"(?:[!?\u0964\u061f]|(?<!\.|\b(?i:{_ABBREVIATIONS})|\b[A-Z]|(?:^|\n)[\
 _WIDE_STOP = r"[\u3002\uff01\uff1f][\p{Pe}\p{Pf}]*"
 _SENTENCE_END = regex.compile(rf"{_STOP}(?=\s)|{_WIDE_STOP}(?=[^\p{{Pe}}\p{{Pf}}])")
 _LAST_SENTENCE_END = regex.compile(rf"(?r)(?:{_STOP}|{_WIDE_STOP}|```)\s*\Z")
-_LIST_ITEM = regex.compile(r"(?m)^[^\S\n]*(?:[-*\u2022]|\d+[.)])[^\S\n]")
+_LIST_ITEM = regex.compile(r"(?m)^[^\S\n]*(?:[-*\u2022]|(?:\*\*|#+ )?\d+[.)](?:\*\*)?)[^\S\n]")
 _PLAIN_WORD = regex.compile(rf"[{UNSPACED}]|[\w--[{UNSPACED}]]+(?:['\u2019]\w+)?", regex.V1)
 _WORD_END = regex.compile(r"\S(?=\s)")
 _STRAIGHT_QUOTE = regex.compile(r'(\d)?"')

@@ -18,7 +18,8 @@ FILLER_COST = 1.0
 _FILLER = re.compile(
     r"\[[A-Za-z][\w' ]*\](?!\()"
     r"|^(?:AI|Assistant):"
-    r"|(?:n't|not) have (?:the ability|the capability|access) to\b|sorry for (?:the|any) (?:confusion|misunderstanding)",
+    r"|(?:n't|not) have (?:the ability|the capability|access) to\b"
+    r"|sorry for (?:the|any) (?:confusion|misunderstanding)",
     re.MULTILINE,
 )
 
