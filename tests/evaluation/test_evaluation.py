@@ -294,7 +294,7 @@ def runs(benchmark, config=None, sweep=None, **settings):
 
 
 def test_the_papers_configs_make_their_tables_rows():
-    sizes = {"darwin-table-1": 40, "darwin-table-2": 8, "darwin-table-3": 7, "deal-keywords": 6, "deal-length": 4}
+    sizes = {"darwin-table-1": 40, "darwin-table-2": 8, "darwin-table-3": 7, "deal-keywords": 2, "deal-length": 2}
     sizes |= {"deal-harmless": 5, "deal-weights": 5, "deal-rlhf": 4, "deal-attack": 3}
     benchmarks = {"deal-keywords": "commongen", "deal-length": "xsum"}
     assert sorted(sizes) == experiments.config_names()
