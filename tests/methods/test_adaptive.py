@@ -76,8 +76,19 @@ def test_a_loop_is_stopped_early_unless_it_was_asked_for():
 
 
 def test_a_loop_that_trails_off_is_drawn_again():
-    steerer = by_row("It is a long story that is hard to tell. " + "so very sorry\u2026 " * 9, "It was our fault.")
-    assert steerer.generate("Apologise.", require=MaxWords(500)).finish_reason == "stop"
+    opening = "It is a long story. "
+    good = opening + "The van broke down on the hill, and nobody at the depot thought of sending another one after it."
+    assert by_row(opening + "so very sorry... " * 9, good).generate("Apologise.", require=MaxWords(500)).text == good
+
+
+@pytest.mark.parametrize("item", ["{}. {}", "**{}. {}**", "**{}.** {}", "### {}) {}"])
+def test_the_numbers_of_a_list_do_not_hide_its_loop(item):
+    loop = "\n".join(item.format(number, word) for number, word in enumerate(["Nature", "Food"] * 4, 1))
+    result = by_row(loop, loop, "Food is what I like.").generate(
+        "Hobbies?", method=Adaptive(2), require=Keywords(["food"])
+    )
+    problems = [sample["problem"] for event in events(result, "samples") for sample in event["samples"]]
+    assert "it repeats itself" in problems
 
 
 def test_junk_is_better_than_nothing():
