@@ -19,6 +19,7 @@ from rewardsteer.core.decoding import Decoding
 from rewardsteer.core.lease import CacheLease
 from rewardsteer.core.result import Result
 from rewardsteer.core.sampling_params import PAPER_TEMPERATURE, SamplingParams
+from rewardsteer.engine.thread import without_cudnn_attention
 from rewardsteer.errors import InputError, import_extra
 from rewardsteer.methods.deal.algorithm import DeAL
 from rewardsteer.methods.sample import Sample
@@ -64,8 +65,8 @@ class Suite:
         self._repeats = repeats
         self._with_plain = with_plain
         self._plain_seconds: dict[tuple[str, int], float] = {}
-        torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for every length, which would slow the baseline.
 
+    @without_cudnn_attention()  # It would slow the baseline.
     def time(self, name: str, rows: int | None, prompts: list[str]) -> Timing:
         """Time one case. `rows` is the width of a step or a batch, and `prompts` are the batch's."""
         if name == "step":
