@@ -37,11 +37,8 @@ class Encoded(NamedTuple):
     token_types: Tokens | None = None
 
 
-class Backend(Protocol):
-    """A policy that takes and gives token ids, here or on a server."""
-
-    chat: Chat
-    reads_in_one_pass: bool  # If not, `logprobs` costs a call for each token.
+class _BackendTraits(Protocol):
+    """What both kinds of backend say of themselves."""
 
     @property
     def name(self) -> str:
@@ -54,6 +51,13 @@ class Backend(Protocol):
     @property
     def row_cost(self) -> float:
         """What one more row adds to a step, as a share of a step with none. Fixed, so that searches repeat."""
+
+
+class Backend(_BackendTraits, Protocol):
+    """A policy that takes and gives token ids, here or on a server."""
+
+    chat: Chat
+    reads_in_one_pass: bool  # If not, `logprobs` costs a call for each token.
 
     async def generate(self, rows: Sequence[Row], lease: CacheLease, usage: Usage) -> list[Generated]:
         """The new tokens of each row. A row that `watch` ended may have run a little further."""
@@ -75,24 +79,12 @@ class ChatReply(NamedTuple):
     left_out: Sequence[str] = ()  # fields of the request that the server refused
 
 
-class ChatBackend(Protocol):
+class ChatBackend(_BackendTraits, Protocol):
     """A policy that can only answer messages."""
 
     @property
     def chat(self) -> None:
         """It has none, since the template and the tokenizer are the server's."""
-
-    @property
-    def name(self) -> str:
-        """What `result.stats.backend` says."""
-
-    @property
-    def path(self) -> str:
-        """How a local model's steps are computed. It is empty for one on a server."""
-
-    @property
-    def row_cost(self) -> float:
-        """As for `Backend`."""
 
     async def ask(self, messages: Sequence[Message], max_tokens: int, top: int = 0, **fields: Any) -> ChatReply:
         """One answer, with the `top` likeliest first tokens. `fields` go into the request as they are."""
