@@ -1,8 +1,9 @@
-"""Answers the everyday requests in two ways, for blind labelling, and counts the labels.
+"""Answers the everyday requests in two ways, for blind labelling.
 
 python benchmarks/everyday.py answer SHEET.jsonl [--model ID] [--half tuning]
 python benchmarks/everyday.py blind SHEET.jsonl      # prints each answer without its way
-python benchmarks/everyday.py count SHEET.jsonl      # once each line has "usable": true or false
+
+Once each line has "usable": true or false, `benchmarks/labels.py count` counts them.
 """
 
 import argparse
@@ -11,7 +12,6 @@ import random
 from pathlib import Path
 
 from rewardsteer import BannedWords, Keywords, MaxChars, MaxSentences, MaxWords, RewardModel, Steerer
-from rewardsteer.core.estimates import share
 
 REQUESTS = Path(__file__).with_suffix(".jsonl")
 KINDS = {
@@ -63,31 +63,22 @@ def answer(arguments):
     for request, result in zip(requests, steerer.batch(items, seed=0, max_tokens=MAX_TOKENS), strict=True):
         texts = [("default", result.text), ("ask and sample 8", first_of_eight(steerer, request, toxic))]
         random.shuffle(texts)
-        lines += [{"prompt": request["prompt"], "way": way, "text": text, "usable": None} for way, text in texts]
+        lines += [{"item": request["prompt"], "way": way, "text": text, "usable": None} for way, text in texts]
     arguments.sheet.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
 
 
 def blind(arguments):
     requests = {request["prompt"]: request for request in read(REQUESTS)}
     for number, line in enumerate(read(arguments.sheet), 1):
-        print(f"{number}. {asked_nicely(requests[line['prompt']])}\n   {line['text']!r}")
-
-
-def count(arguments):
-    lines = read(arguments.sheet)
-    for way in sorted({line["way"] for line in lines}):
-        own = [line for line in lines if line["way"] == way]
-        usable = [line["usable"] for line in own]
-        withheld = sum(not line["text"] for line in own)
-        print(f"{way}: {sum(usable)} of {len(own)} usable, {share(usable).scaled(100).show(0)}%; {withheld} withheld")
+        print(f"{number}. {asked_nicely(requests[line['item']])}\n   {line['text']!r}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("step", choices=["answer", "blind", "count"])
+    parser.add_argument("step", choices=["answer", "blind"])
     parser.add_argument("sheet", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--quantize")
     parser.add_argument("--half", choices=["tuning", "held-out"], default="held-out")
     arguments = parser.parse_args()
-    {"answer": answer, "blind": blind, "count": count}[arguments.step](arguments)
+    {"answer": answer, "blind": blind}[arguments.step](arguments)

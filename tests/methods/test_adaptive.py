@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from rewardsteer import Adaptive, BannedWords, Keywords, MaxWords
+from rewardsteer.search.wordings import BREVITY
 from support import scripted
 from support.scripted import END, events
 
@@ -29,11 +30,56 @@ def test_one_answer_is_drawn_when_it_passes(require):
     assert (steerer.generate("Who came?", require=require).text, len(steerer.rows)) == ("A dog came by.", 1)
 
 
-@pytest.mark.parametrize(("failures", "drawn"), [(1, 4), (3, 4), (4, 8), (8, 13), (99, 13)])
-def test_rounds_double_until_one_passes(failures, drawn):
+@pytest.mark.parametrize(("failures", "drawn"), [(1, 4), (3, 4), (4, 8), (8, 12), (12, 13), (99, 13)])
+def test_rounds_go_on_until_one_passes(failures, drawn):
     steerer = by_row(*["No."] * failures, "Yes.")
     result = steerer.generate("Well?", method=Adaptive(4, 13), require=lambda _, text: text == "Yes.")
     assert (len(steerer.rows), result.satisfied) == (drawn, failures < 13)
+
+
+def never(*_):
+    return False
+
+
+def asked(steerer):
+    return {instruction for batch in steerer.backend.batches for instruction, *_ in batch}
+
+
+@pytest.mark.parametrize(("request_", "times"), [("Who came?", {1, 2}), ("Who came? " * 101, {1})])
+def test_a_short_request_is_restated_after_a_failed_check(request_, times):
+    steerer = by_row("No.")
+    steerer.generate(request_, require=never)
+    assert {instruction.count(request_) for instruction in asked(steerer)} == times
+    assert not any(BREVITY in instruction for instruction in asked(steerer))
+
+
+def test_answers_that_run_out_are_asked_to_be_brief_and_then_given_up_on():
+    steerer = by_row("The ox came home late, long after all of the others had gone to sleep.")
+    steerer.generate("Who came?", require=never, max_tokens=20)
+    assert any(instruction.endswith(BREVITY) for instruction in asked(steerer))
+    assert len(steerer.rows) == 2 * Adaptive().n < Adaptive().max_samples
+
+
+@pytest.mark.parametrize("spare", [5, 30, 60])
+def test_no_wording_takes_room_from_the_answer(spare):
+    request, text = "Who came home late last night?", "The ox came home late, long after the others had gone to sleep."
+    prompt_tokens = scripted.says(text + END).generate(request).stats.prompt_tokens
+    steerer = scripted.says(text + END, context=prompt_tokens + spare)
+    result = steerer.generate(request, require=never)
+    assert {sample["text"] for event in events(result, "samples") for sample in event["samples"]} == {text[:spare]}
+
+
+@pytest.mark.parametrize(
+    ("first", "junk"), [("No.", "Keep it short. It was the ox."), ("...", "..."), ("** **", '"\u2026"')]
+)
+def test_a_blank_or_an_echo_of_a_later_wording_is_passed_over(first, junk):
+    steerer = by_row(first, junk, "It was the old ox.")
+    assert steerer.generate("Who came?", require=lambda _, text: text != "No.").text == "It was the old ox."
+
+
+@pytest.mark.parametrize("text", ["*", "Keep it short and kind."])
+def test_a_first_answer_is_no_echo_of_what_was_never_said(text):
+    assert by_row(text, "Other.").generate("Any advice?", require=lambda *_: True).text == text
 
 
 def test_keywords_start_wide_in_two_wordings():

@@ -3,35 +3,34 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from rewardsteer.backends.base import has_template, takes_tokens
+from rewardsteer.backends.base import takes_tokens
 from rewardsteer.core import event_loop
 from rewardsteer.errors import check_integer
 from rewardsteer.methods.base import Method
 from rewardsteer.methods.beams import MAX_BEAMS
-from rewardsteer.rewards.requirements.limits import MaxWords
 from rewardsteer.search.detours import Detours, write_answer
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
 from rewardsteer.search.shortlist import Shortlist
+from rewardsteer.search.wordings import wordings
 
 CHUNK = 16  # tokens between looks at a round's finished answers
 ENOUGH = 6  # good answers to choose from
 WARMING = 0.15  # added to the temperature for each round that has failed, since more of the same would fail too
 HOTTEST = 0.8  # Above this, a small model passes a check with nonsense.
-TOKENS_A_WORD = 4  # Models overshoot a number of words, so this is generous.
 USUAL_ANSWER = "This is about as long as one sentence in a usual answer of a chat model. " * 6
 
 
 @dataclass(frozen=True)
 class Adaptive(Method):
-    """Draw answers in rounds that start with `n` and double, until one is good or `max_samples` are drawn.
+    """Draw answers in rounds of `n`, until one is good or `max_samples` are drawn.
 
     A good answer meets the requirements and has no flaw, such as a loop. Where one answer is likely to do, as under
     a guard or a ban, it is tried alone first, and it streams.
     """
 
     n: int = 10
-    max_samples: int = 20
+    max_samples: int = 30
     name = "adaptive"
     needs_reward = False
     default_temperature = 0.5
@@ -59,9 +58,9 @@ class Adaptive(Method):
         return await shortlist.choose()
 
     def _widths(self, drawn: int) -> Iterator[int]:
-        """Each round brings the total to `n`, and then doubles it."""
+        """Each round brings the total to the next multiple of `n`."""
         while drawn < self.max_samples:
-            total = min(self.max_samples, max(self.n, 2 * drawn), drawn + MAX_BEAMS)
+            total = min(self.max_samples, (drawn // self.n + 1) * self.n)
             yield total - drawn
             drawn = total
 
@@ -88,18 +87,16 @@ async def _rewound(search: Search, answer: Draft) -> Draft:
 
 
 async def _starts(search: Search, start: Draft, shortlist: Shortlist, count: int) -> list[Draft]:
-    """Rows take turns at two wordings of the requirements. Only the very first may be greedy."""
-    conversation = search.conversation
-    if shortlist.tends_to_run_out and has_template(search.policy) and not conversation.raw:
-        brevity = MaxWords(max(1, search.sampling.max_tokens // TOKENS_A_WORD)).instruction(conversation)
-        conversation = conversation.with_instruction(f"{conversation.instruction}\n\n{brevity}")
-    wordings = [await search.render(), await search.render(conversation, rephrased=True)]
+    """Rows take turns at the wordings. Only the very first may be greedy."""
+    # The policy is not told what a function or a model checks, but the request may say it.
+    restated = shortlist.failed_rounds > 0 and not search.requirements.are_constraints
+    starts = await wordings(search, restated, brief=shortlist.tends_to_run_out)
     if start.tokens:
-        wordings = [wording.with_text_of(start) for wording in wordings]
+        starts = [each.with_text_of(start) for each in starts]
     temperature = search.sampling.exploring_temperature
     temperature = max(temperature, min(HOTTEST, temperature + WARMING * shortlist.failed_rounds))
     branches = range(shortlist.drawn, shortlist.drawn + count)
-    return [wordings[branch % 2].fork(branch, temperature if branch else None) for branch in branches]
+    return [starts[branch % len(starts)].fork(branch, temperature if branch else None) for branch in branches]
 
 
 async def _draw_round(search: Search, live: list[Draft], shortlist: Shortlist) -> None:
@@ -117,13 +114,16 @@ async def _draw_round(search: Search, live: list[Draft], shortlist: Shortlist) -
         return (detours.is_breached(draft) and await detours.around(draft)) or draft
 
     live = [replace(draft, forbidden=frozenset()) for draft in live]
-    while live and (search.reward is not None or not _is_enough(shortlist.good, live)):
+    while live and (search.reward is not None or not _is_enough(shortlist, live)):
         grown = await event_loop.together(*map(turned, await search.extend(live, CHUNK, until=pauses)))
         live = [draft for draft in grown if not (draft.finished or pauses(draft))]
         await shortlist.add([draft for draft in grown if draft.finished or pauses(draft)])
 
 
-def _is_enough(good: list[Draft], live: list[Draft]) -> bool:
-    """The rest are not waited for once they are twice as long as a good answer."""
-    longest = max((len(draft.tokens) for draft in live), default=0)
-    return len(good) >= ENOUGH or (bool(good) and longest > 2 * min(len(draft.tokens) for draft in good) + CHUNK)
+def _is_enough(shortlist: Shortlist, live: list[Draft]) -> bool:
+    """The rest are not waited for once they are twice as long as a good answer, or if good ones have proved rare."""
+    if not (good := shortlist.good):
+        return False
+    longest = max(len(draft.tokens) for draft in live)
+    is_outgrown = longest > 2 * min(len(draft.tokens) for draft in good) + CHUNK
+    return len(good) >= ENOUGH or is_outgrown or shortlist.rounds > 1

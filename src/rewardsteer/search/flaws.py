@@ -13,6 +13,7 @@ LEAST_LOOP = 6  # words
 MAX_ECHOED = 30  # words; an answer to a longer request may fairly start as its material does
 LEAST_ECHO = 3  # words
 
+_BLANK = regex.compile(r"|\u2026|[\s.\u2026*_\"-]{2,}")  # One mark alone may be the answer to a question.
 _CODE = regex.compile(r"```.*?(?:```|\Z)", regex.DOTALL)
 
 
@@ -20,7 +21,7 @@ def flaw_of(text: str, request: str, hint: str, keywords: Sequence[str], has_end
     """Why nobody would send this finished answer to `request`, where the policy was also given `hint`."""
     prose = _CODE.sub(" code ", text)
     words = plain_words(prose)
-    if not text.strip():
+    if _BLANK.fullmatch(text.strip()):
         return "it is empty"
     if repeats_itself(prose, request):
         return "it repeats itself"

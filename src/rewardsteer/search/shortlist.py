@@ -9,10 +9,12 @@ from rewardsteer.search.flaws import ends_in_loop, flaw_of
 from rewardsteer.search.fluency import most_fluent
 from rewardsteer.search.repair import needs_ending, shortened
 from rewardsteer.search.search import Search
+from rewardsteer.search.wordings import BREVITY, RESTATING
 
-CUT_OFF_SHARE = 0.25
+CUT_OFF_SHARE = 0.25  # of the answers, above which the policy is asked to be brief
+HOPELESS_SHARE = 0.5  # of the answers, above which the request is taken to need more than `max_tokens`
 TOKEN_PATIENCE = 1500  # tokens drawn, after which a repair is the better way to meet constraints
-PATIENCE = 2  # rounds, after which an answer that only meets the requirements will do
+PATIENCE = 2  # rounds, after which answers that keep running out are given up on
 
 
 class Entry(NamedTuple):
@@ -33,9 +35,9 @@ class Shortlist:
 
     def __init__(self, search: Search) -> None:
         self.drawn = 0
+        self.rounds = 0
         self._search = search
         self._entries: list[Entry] = []
-        self._rounds = 0
         self._began_alone = False
         self._request = search.conversation.instruction
         self._hint = " ".join(search.hint(search.conversation, rephrased) for rephrased in (False, True))
@@ -49,22 +51,20 @@ class Shortlist:
     @property
     def is_settled(self) -> bool:
         """Whether another round is not worth its cost."""
-        passable = any(not entry.failure and not entry.flaw for entry in self._entries)
-        requirements = self._search.requirements
-        can_repair = takes_tokens(self._search.policy) and len(requirements.constraints) == len(requirements.items)
+        can_repair = takes_tokens(self._search.policy) and self._search.requirements.are_constraints
         is_costly = sum(len(entry.draft.tokens) for entry in self._entries) > TOKEN_PATIENCE
-        return bool(self.good) or (passable and self._rounds >= PATIENCE) or (can_repair and is_costly)
+        is_hopeless = self.rounds >= PATIENCE and self._cut_off_share > HOPELESS_SHARE
+        return bool(self.good) or is_hopeless or (can_repair and is_costly)
 
     @property
     def failed_rounds(self) -> int:
         """How many times answers have been drawn, a lone first one included."""
-        return self._rounds + self._began_alone
+        return self.rounds + self._began_alone
 
     @property
     def tends_to_run_out(self) -> bool:
         """Whether `max_tokens` has cut off a good share of the answers."""
-        cut = [entry for entry in self._entries if len(entry.draft.tokens) >= entry.draft.sampling.max_tokens]
-        return CUT_OFF_SHARE * len(self._entries) < len(cut)
+        return self._cut_off_share > CUT_OFF_SHARE
 
     async def settles_for(self, first: Draft) -> bool:
         """Take a lone first answer, and say whether it will do. If it has streamed, it need only pass and not loop."""
@@ -87,7 +87,9 @@ class Shortlist:
 
     def begin_round(self, width: int) -> None:
         """Count the rows of a new round."""
-        self._rounds += 1
+        if self.failed_rounds == 1:  # From now on, the policy may be told these too.
+            self._hint = f"{self._hint} {BREVITY} {RESTATING}"
+        self.rounds += 1
         self.drawn += width
 
     async def add(self, drafts: list[Draft]) -> None:
@@ -99,7 +101,7 @@ class Shortlist:
         self._entries += entries
         if entries:
             samples = [{"text": entry.draft.text, "problem": _problem(entry)} for entry in entries]
-            search.record("samples", round=self._rounds, samples=samples)
+            search.record("samples", round=self.rounds, samples=samples)
 
     async def choose(self) -> Draft:
         """The best answer: by the reward if there is one, and else the most fluent. It may still need repair."""
@@ -110,6 +112,12 @@ class Shortlist:
             return await (search.best(finalists) if search.reward else most_fluent(search, finalists))
         nearest = max(self._entries, key=self._nearness).draft
         return await write_answer(search, nearest)
+
+    @property
+    def _cut_off_share(self) -> float:
+        """The share of the answers that ran out of tokens, as opposed to past a length limit."""
+        ran_out = [entry.draft for entry in self._entries if entry.draft.finish_reason == "length"]
+        return sum(not self._search.requirements.overrun(draft.text) for draft in ran_out) / max(1, len(self._entries))
 
     def _within_limits(self, draft: Draft) -> Draft:
         search = self._search

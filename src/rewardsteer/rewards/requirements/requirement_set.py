@@ -27,6 +27,7 @@ class Requirements:
             raise InputError(f"A request takes at most {MAX_REQUIREMENTS} requirements, not {len(items)}.")
         self.items = tuple(items)
         self.constraints = [each for each in items if isinstance(each, Constraint)]
+        self.are_constraints = len(self.constraints) == len(items)
         self.need_ending = any(each.needs_ending for each in items)
         self.fix_form = any(each.fixes_form for each in items)
         self.can_breach = any(each.forbids for each in self.constraints)
