@@ -1,4 +1,5 @@
 import pickle
+import random
 
 import pytest
 import torch
@@ -80,6 +81,25 @@ def test_a_long_source_is_read_where_it_is_about_the_sentence(folder, monkeypatc
     source = " ".join([*filler[:250], "A zebra escaped on Monday.", *filler[250:]])
     result = scripted.says("The zebras left the field." + scripted.END).generate("Hi", reward=Grounded(source))
     assert (result.reward, result.notes, len(read)) == (0.9, [], PARTS_READ)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_skipping_parts_leaves_the_score_as_it_is(folder, monkeypatch, seed):
+    model = entailment.DefaultNliModel().load()
+    read = []
+
+    async def at_random(inputs, context):
+        read.extend(inputs)
+        return [random.Random(f"{seed} {each.tokens}").random() for each in inputs]
+
+    monkeypatch.setattr(model, "read", at_random)
+    grounded = Grounded(" ".join(f"Cow number {number} stayed in its field." for number in range(100)))
+    claims = [f"Cow number {number} left." for number in range(5, 99, 9)]
+    alone = grounded.score("Hi", claims)
+    assert len(read) == PARTS_READ * len(claims)
+    read.clear()
+    assert grounded.score("Hi", [" ".join(claims)]) == [min(alone)]
+    assert len(read) < PARTS_READ * len(claims)
 
 
 def test_mistakes_say_what_to_do(folder, reward_folder):

@@ -42,23 +42,35 @@ class Grounded(Reward):
         elif loading:
             raise InputError(f"Grounded takes {next(iter(loading))} only together with a model to load.")
         self.name = name
-        self._support = _Support(name, source, model)
+        self._by_nearest = _Support(name, source, model, slice(1))
+        self._by_others = _Support(name, source, model, slice(1, PARTS_READ))
 
     async def evaluate(self, responses: Sequence[Response], context: Context) -> list[float]:
         claims = [[each for each in sentences(text) if any(map(str.isalnum, each))] for text, _ in responses]
         asked = [Response(claim) for own in claims for claim in own]
-        scores = iter(await self._support.checked(asked, replace(context, high_is_bad=False, thresholded=False)))
-        return [min([next(scores) for _ in own], default=0.0) for own in claims]
+        context = replace(context, high_is_bad=False, thresholded=False)
+        scores = iter(await self._by_nearest.checked(asked, context))
+        bounded = [sorted((next(scores), claim) for claim in own) for own in claims]
+        return await event_loop.together(*(self._least_support(own, context) for own in bounded))
+
+    async def _least_support(self, bounded: list[tuple[float, str]], context: Context) -> float:
+        """More parts can only raise a sentence's score, so they are read only while it may be the least."""
+        least = 1.0 if bounded else 0.0
+        for bound, claim in bounded:
+            if bound < least:
+                least = min(least, max(bound, *await self._by_others.checked([Response(claim)], context)))
+        return least
 
 
 class _Support(Reward):
-    """How well one sentence is entailed, by whichever part of the source does that best."""
+    """How well one sentence is entailed, by the best of the parts of the source that have these `ranks` for it."""
 
     bounds = (0.0, 1.0)
     reads_finished = False
 
-    def __init__(self, name: str, source: str | None, model: NliModel | DefaultNliModel) -> None:
+    def __init__(self, name: str, source: str | None, model: NliModel | DefaultNliModel, ranks: slice) -> None:
         self.name = name
+        self._ranks = ranks
         self._source = source
         self._model = model
 
@@ -74,7 +86,7 @@ class _Support(Reward):
 
         async def support(claim: Response) -> float:
             parts = await asyncio.to_thread(source.nearest, claim.text)
-            return max(await event_loop.together(*(against(part, claim) for part in parts)))
+            return max(await event_loop.together(*(against(part, claim) for part in parts[self._ranks])), default=0.0)
 
         return await event_loop.together(*map(support, responses))
 
@@ -88,10 +100,10 @@ class _Source:
         self._rarity = {word: math.log(len(self._words) / count) for word, count in counts.items()}
 
     def nearest(self, claim: str) -> list[str]:
-        """The parts that share most with `claim`, with rare words counting most."""
+        """The parts, from the one that shares most with `claim`, with rare words counting most."""
         words = _words(claim)
         shared = {part: math.fsum(self._rarity[word] for word in own & words) for part, own in self._words.items()}
-        return sorted(shared, key=shared.__getitem__, reverse=True)[:PARTS_READ]
+        return sorted(shared, key=shared.__getitem__, reverse=True)
 
 
 @lru_cache(16)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from transformers import DebertaV2Config, DebertaV2ForSequenceClassification
 from transformers.models.llama import modeling_llama
 
 from rewardsteer import RewardModel, Steerer
@@ -17,6 +18,7 @@ from support.attention import check, random_step
 pytest.importorskip("llvmlite")
 from rewardsteer.engine.cpu import attention_kernel, compiling, elementwise, encoder_attention, matmul, panels, vectors
 from rewardsteer.engine.cpu.attention import NativeAttention
+from rewardsteer.engine.cpu.disentangled_attention import DisentangledAttention, disentangled_layers
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 LONG = "A prompt that runs well past a window of sixteen tokens."
@@ -211,3 +213,48 @@ def test_in_bfloat16_a_batch_does_not_change_an_answer():
     for index in (0, 9, 15):
         steerer.backend.engine.empty_caches()
         assert steerer.generate(prompts[index], **options).token_ids == together[index].token_ids
+
+
+def deberta(**changes):
+    torch.manual_seed(0)
+    settings = {
+        "vocab_size": len(tiny.tokenizer()), "hidden_size": 64, "num_attention_heads": 2, "num_hidden_layers": 2,
+        "intermediate_size": 64, "pooler_hidden_size": 64, "num_labels": 1, "initializer_range": 0.2,
+        "relative_attention": True, "pos_att_type": ["p2c", "c2p"], "share_att_key": True,
+        "position_buckets": 16, "position_biased_input": False, "norm_rel_ebd": "layer_norm",
+    }
+    return DebertaV2ForSequenceClassification(DebertaV2Config(**settings | changes)).eval()
+
+
+@DTYPES
+@pytest.mark.parametrize("changes", [{}, {"position_buckets": -1, "max_relative_positions": 9}])
+@settings(max_examples=8)
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=3))
+@torch.inference_mode()
+def test_disentangled_attention_equals_debertas_whatever_the_padding(lanes, dtype, changes, lengths):
+    encoder = deberta(**changes).deberta.encoder.to(dtype)
+    [layer, _] = disentangled_layers(encoder, dtype)
+    hidden = torch.randn(len(lengths), max(lengths), 64).to(dtype)
+    is_text = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+    inputs = {"attention_mask": encoder.get_attention_mask(is_text.long()), "relative_pos": encoder.get_rel_pos(hidden)}
+    embeddings = encoder.get_rel_embedding()
+    ours, _ = DisentangledAttention(layer)(hidden, **inputs, rel_embeddings=embeddings)
+    plain, _ = layer.float()(hidden.float(), **inputs, rel_embeddings=embeddings.float())
+    torch.testing.assert_close(
+        ours[is_text].float(), plain[is_text], rtol=0, atol=1e-4 if dtype.itemsize == 4 else 0.15
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_served"), [({}, True), ({"share_att_key": False}, False), ({"pos_att_type": ["c2p"]}, False)]
+)
+def test_a_deberta_reward_scores_as_the_stock_model_does(changes, is_served, caplog):
+    model, tokenizer = deberta(**changes), tiny.tokenizer(None)
+    reward = RewardModel(model, tokenizer=tokenizer, format="response")
+    texts = ["Hi.", LONG, LONG * 5, LONG * 5 + "More."]
+    with torch.inference_mode():
+        plain = [model(torch.tensor([tokenizer.encode(text)])).logits.item() for text in texts]
+    assert reward.score("Go", texts) == pytest.approx(plain, abs=1e-3)
+    forwards = [module.forward for module in reward.classifier.worker.model.modules()]
+    assert any(isinstance(forward, DisentangledAttention) for forward in forwards) == is_served
+    assert not any("forward" in vars(module) for module in model.modules()) and not caplog.records

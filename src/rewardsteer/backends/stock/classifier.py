@@ -14,6 +14,7 @@ from rewardsteer.engine.sequence import Sequence
 log = logging.getLogger("rewardsteer")
 
 MAX_TOKENS = {"cuda": 16384, "cpu": 1024}  # Every other search on the device waits for a batch to end.
+NO_KERNEL = "This classifier runs without our attention kernel, because a trial pass failed with it."
 
 
 class StockClassifier(StockWorker):
@@ -28,6 +29,7 @@ class StockClassifier(StockWorker):
         super().__init__(engine, model, context)
         if model.device.type == "cpu" and has_kernels() and self._may_pad:
             self._try_attention_kernel()
+            self._try_disentangled_kernel()
 
     def _try_attention_kernel(self) -> None:
         from rewardsteer.engine.cpu.encoder_attention import IMPLEMENTATION
@@ -37,7 +39,18 @@ class StockClassifier(StockWorker):
             config._attn_implementation = IMPLEMENTATION
             if not self._trial_agrees():
                 config._attn_implementation = "sdpa"
-                log.warning("This classifier runs without our attention kernel, because a trial pass failed with it.")
+                log.warning(NO_KERNEL)
+
+    def _try_disentangled_kernel(self) -> None:
+        from rewardsteer.engine.cpu.disentangled_attention import DisentangledAttention, disentangled_layers
+
+        layers = list(disentangled_layers(self.model, self.model.dtype))
+        for layer in layers:
+            layer.forward = DisentangledAttention(layer)
+        if layers and not self._trial_agrees():
+            for layer in layers:
+                del layer.forward
+            log.warning(NO_KERNEL)
 
     def _fit_together(self, sequences: list[Sequence]) -> bool:
         lengths = [len(sequence.tokens) for sequence in sequences]

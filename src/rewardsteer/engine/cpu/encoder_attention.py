@@ -5,7 +5,7 @@ Each lane is a query, so no sum goes across lanes, and a text's result does not 
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,7 +24,7 @@ def encoder_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None = None, **options: Any
 ) -> Any:
     """transformers' attention interface. Whatever is more than padding on the right is left to torch."""
-    batch, heads, tokens, size = query.shape
+    batch, heads, _, size = query.shape
     is_causal = getattr(module, "is_causal", True) if options.get("is_causal") is None else options["is_causal"]
     is_biased = any(isinstance(item, Tensor) and name != "position_ids" for name, item in options.items())
     is_plain = key.shape == value.shape and key.shape[:2] == (batch, heads) and query.stride(3) == 1
@@ -32,14 +32,37 @@ def encoder_attention(
     lengths = _lengths(attention_mask, batch, key.shape[2]) if suits else None
     if lengths is None:
         return AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **options)
+    return attend(query, key, value, lengths, options.get("scaling") or size**-0.5), None
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, lengths: Tensor, scale: float, by_distance: Tensor | None = None
+) -> Tensor:
+    """[texts, tokens, heads, size] from three of [texts, heads, tokens, size], and the number of keys in each text.
+
+    `by_distance` is [heads x size, 2, 2 x tokens - 1]: a key and a query for each position of a query less that of a
+    key, from the least. Their products with the pair's own query and key are added to its score.
+    """
+    batch, heads, tokens, size = query.shape
     keys, values = (part.to(torch.float32, memory_format=torch.contiguous_format).contiguous() for part in (key, value))
+    table = torch.empty(0) if by_distance is None else _distance_table(by_distance, scale)
     out = query.new_empty((batch, tokens, heads, size))
-    _kernel(query.dtype, size, options.get("scaling") or size**-0.5)(
+    _kernel(query.dtype, size, scale, by_distance is not None)(
         threads_for(batch * heads * tokens * key.shape[2] > WORTH_THREADS),
         *(query.data_ptr(), *query.stride()[:3], keys.data_ptr(), values.data_ptr(), lengths.data_ptr()),
-        *(out.data_ptr(), batch, heads, tokens, key.shape[2]),
+        *(out.data_ptr(), batch, heads, tokens, key.shape[2], table.data_ptr(), table.shape[-1]),
     )
-    return out, None
+    return out
+
+
+def _distance_table(by_distance: Tensor, scale: float) -> Tensor:
+    """Its queries are scaled as the kernel scales the others. The last tile of queries reads past the last distance."""
+    distances = by_distance.shape[2]
+    table = torch.empty((*by_distance.shape[:2], distances + 2 * lanes()), dtype=torch.float32)
+    table[..., :distances] = by_distance
+    table[..., distances:] = 0
+    table[:, 1] *= scale * LOG2_E
+    return table
 
 
 AttentionInterface.register(IMPLEMENTATION, encoder_attention)
@@ -58,10 +81,10 @@ def _lengths(mask: Tensor | None, batch: int, width: int) -> Tensor | None:
 
 
 @functools.cache
-def _kernel(dtype: torch.dtype, size: int, scale: float) -> Callable[..., None]:
+def _kernel(dtype: torch.dtype, size: int, scale: float, is_relative: bool) -> Callable[..., None]:
     def kernel(
         team: Team, q: Value, q_text: Value, q_head: Value, q_token: Value, k: Value, v: Value, lengths: Value,
-        out: Value, texts: Value, heads: Value, tokens: Value, width: Value,
+        out: Value, texts: Value, heads: Value, tokens: Value, width: Value, table: Value, distances: Value,
     ) -> None:  # fmt: skip
         writer = _Writer(team, dtype, size)
         tiles = (tokens + (writer.height - 1)) / writer.height
@@ -74,10 +97,19 @@ def _kernel(dtype: torch.dtype, size: int, scale: float) -> Callable[..., None]:
             length = (lengths + text * 8).load(INT)
             with loop(0, length, CHUNK) as start:
                 first = (task / tiles * width + start) * (4 * size)
-                writer.attend(k + first, v + first, (length - start).at_most(CHUNK))
+                column = task % tiles * writer.height - start + (width - 1)
+                relative = _Distances(table + (head * (2 * size) * distances + column) * 4, distances * 4)
+                writer.attend(k + first, v + first, (length - start).at_most(CHUNK), relative if is_relative else None)
             writer.finish([out + ((text * tokens + row) * heads + head) * (size * dtype.itemsize) for row in rows])
 
     return compiled(kernel)
+
+
+class _Distances(NamedTuple):
+    """Where one head's distance table has that from a chunk's first key to a tile's first query."""
+
+    first: Value
+    row_bytes: Value
 
 
 class _Writer:
@@ -104,15 +136,18 @@ class _Writer:
         self._peaks = [Variable(vectors.constant(UNSEEN)) for _ in range(2)]
         self._totals = [Variable(vectors.constant(0.0)) for _ in range(2)]
 
-    def attend(self, keys: Value, values: Value, count: Value) -> None:
+    def attend(self, keys: Value, values: Value, count: Value, distances: _Distances | None) -> None:
         """Take in one chunk of keys and values."""
         vectors = self._floats
         row_bytes = 4 * self._size
         before = [peak.value for peak in self._peaks]
         with loop(0, count, self._block) as start:
-            own = [keys + (start + index).at_most(count - 1) * row_bytes for index in range(self._block)]
-            zeros = [[vectors.constant(0.0)] * 2] * self._block
-            for index, pair in enumerate(self._products(zeros, self._queries, self._team.whole(self._size), own, 4)):
+            places = [(start + index).at_most(count - 1) for index in range(self._block)]
+            own = [keys + place * row_bytes for place in places]
+            firsts = [[vectors.constant(0.0)] * 2] * self._block
+            if distances:
+                firsts = self._distance_scores(own, places, distances)
+            for index, pair in enumerate(self._products(firsts, self._queries, self._team.whole(self._size), own, 4)):
                 vectors.write(self._cell(self._weights, start + index), pair)
                 for peak, scores in zip(self._peaks, pair, strict=True):
                     peak.value = peak.value.at_least(scores)
@@ -132,18 +167,33 @@ class _Writer:
                 vectors.write(cell, pair)
 
     def finish(self, outputs: list[Value]) -> None:
+        """Write the lanes from the last: those past the text's end have its last output, but not its distances."""
         vectors = self._vectors
         with loop(0, self._team.whole(self._size), self.height) as start:
-            for half, total in enumerate(self._totals):
-                scale = vectors.constant(1.0) / total.value
+            for half in (1, 0):
+                scale = vectors.constant(1.0) / self._totals[half].value
                 squares = [
                     transposed(
                         [self._cell(self._sums, start + index, half).load(vectors.kind) * scale for index in own]
                     )
                     for own in vectors.elements
                 ]
-                for output, pair in zip(outputs[half * vectors.lanes :], zip(*squares, strict=True), strict=False):
-                    vectors.write(output + start * vectors.item, pair)
+                for lane, pair in reversed(list(enumerate(zip(*squares, strict=True)))):
+                    vectors.write(outputs[half * vectors.lanes + lane] + start * vectors.item, pair)
+
+    def _distance_scores(self, keys: list[Value], places: list[Value], distances: _Distances) -> list[list[Value]]:
+        """What distance adds to each key's scores. The lanes' distances from one key lie side by side in the table."""
+        floats = self._floats
+        sums = [[Variable(floats.constant(0.0)) for _ in range(2)] for _ in keys]
+        with loop(0, self._team.whole(self._size)) as index:
+            queries = floats.read(self._cell(self._queries, index))
+            for own, key, place in zip(sums, keys, places, strict=True):
+                factor = floats.spread((key + index * 4).load(FLOAT))
+                cell = distances.first + distances.row_bytes * index * 2 - place * 4
+                terms = zip(own, queries, floats.read(cell), floats.read(cell + distances.row_bytes), strict=True)
+                for total, query, distance_key, distance_query in terms:
+                    total.value = total.value + query * distance_key + factor * distance_query
+        return [[total.value for total in own] for own in sums]
 
     def _products(
         self, firsts: list[list[Value]], table: Value, count: Value, factors: list[Value], stride: int
