@@ -27,6 +27,7 @@ HORIZON = 48  # steps, and more for each keyword
 WORD_BONUS = 0.6
 ENDING_WEIGHT = 3.0  # An unlikely ending saves all the tokens that should have come first, so it costs extra.
 ODD_ENDING = 1000.0  # a last resort
+FORCED_STOP = -5.0  # A full stop whose log-probability is below this often cuts a sentence short.
 MARGIN = 3.0  # Among endings this near the best, the reward decides.
 FINALISTS = 16
 ENDING_TOKENS = 2  # a full stop and the end token
@@ -39,6 +40,7 @@ class Beam(NamedTuple):
     score: float = 0.0
     pending: Tokens = ()  # the rest of a keyword that it has begun
     missing: tuple[Phrase, ...] = ()  # not counting that one
+    is_forced: bool = False  # whether the model would hardly have written its last full stop
 
 
 class Spellings(NamedTuple):
@@ -60,8 +62,8 @@ class ConstrainedBeamSearch:
         self._spellings: dict[Phrase, Spellings] = {}
         self._start_length = 0
 
-    async def run(self, start: Draft) -> Draft | None:
-        """A finished draft that continues `start` and meets the constraints, if the search finds one."""
+    async def run(self, start: Draft) -> Beam | None:
+        """A finished beam that continues `start` and meets the constraints, if the search finds one."""
         missing = tuple(self._requirements.missing(start.text))
         self._spellings = {phrase: self._spell(phrase) for phrase in self._requirements.missing("")}
         self._start_length = len(start.text.rstrip())
@@ -123,7 +125,8 @@ class ConstrainedBeamSearch:
                 is_the_models_own = draft.finish_reason == "stop" and token == likeliest and not trails_off(draft.text)
                 cost += 0 if is_the_models_own else ODD_ENDING
             bonus = WORD_BONUS * (count_words(draft.text) - count_words(beam.draft.text))
-            yield Beam(draft, beam.score + bonus - cost, offer[1:], missing)
+            is_forced = beam.is_forced if draft.finished else ends_sentence(draft.text) and values[token] < FORCED_STOP
+            yield Beam(draft, beam.score + bonus - cost, offer[1:], missing, is_forced)
 
     def _offers(self, beam: Beam, odds: Logprobs) -> list[Tokens]:
         if beam.pending:
@@ -174,7 +177,7 @@ class ConstrainedBeamSearch:
     def _fewest_tokens(self, phrases: tuple[Phrase, ...]) -> int:
         return sum(min(map(len, self._spellings[phrase].after_word)) for phrase in phrases)
 
-    async def _choose(self, complete: list[Beam]) -> Draft | None:
+    async def _choose(self, complete: list[Beam]) -> Beam | None:
         """Of those that also pass the models and functions, the best rewarded among the most fluent."""
         if not complete:
             return None
@@ -182,8 +185,8 @@ class ConstrainedBeamSearch:
         finalists = sorted(complete, key=lambda beam: -beam.score)[:FINALISTS]
         shortfalls = await self._requirements.shortfalls([beam.draft.response for beam in finalists], search.context)
         passing = [beam for beam, own in zip(finalists, shortfalls, strict=True) if own == min(shortfalls)]
-        drafts = [beam.draft for beam in passing if beam.score > passing[0].score - MARGIN]
-        return await search.best(drafts)
+        best = await search.best([beam.draft for beam in passing if beam.score > passing[0].score - MARGIN])
+        return next(beam for beam in passing if beam.draft is best)
 
 
 def dodges_limit(search: Search, wanted: Draft, taken: Draft) -> bool:

@@ -12,7 +12,7 @@ from rewardsteer.core.prose import (
     word_ends,
 )
 from rewardsteer.rewards.requirements.base import Constraint
-from rewardsteer.search.constrained_beam_search import ConstrainedBeamSearch
+from rewardsteer.search.constrained_beam_search import Beam, ConstrainedBeamSearch
 from rewardsteer.search.detours import write_answer
 from rewardsteer.search.draft import Draft
 from rewardsteer.search.search import Search
@@ -100,13 +100,18 @@ async def _with_new_ending(search: Search, answer: Draft, floor: int) -> list[Dr
     for kept in dict.fromkeys((_restart(search, answer, floor), floor)):
         if rewritten := await ConstrainedBeamSearch(search).run(search.cut(answer, kept)):
             endings[kept] = rewritten
-            if ends_sentence(rewritten.text):
+            if all(_soundness(rewritten)):
                 break
     if not endings:
         return []
-    kept = max(endings, key=lambda kept: ends_sentence(endings[kept].text))
-    search.record("repair", how="rewritten", kept=kept, text=endings[kept].text)
-    return [endings[kept]]
+    kept = max(endings, key=lambda kept: _soundness(endings[kept]))
+    search.record("repair", how="rewritten", kept=kept, text=endings[kept].draft.text)
+    return [endings[kept].draft]
+
+
+def _soundness(ending: Beam) -> tuple[bool, bool]:
+    """Whether it ends a sentence, and whether the model might have ended it there."""
+    return ends_sentence(ending.draft.text), not ending.is_forced
 
 
 def _restart(search: Search, answer: Draft, floor: int) -> int:

@@ -218,10 +218,20 @@ def test_in_bfloat16_a_batch_does_not_change_an_answer():
 def deberta(**changes):
     torch.manual_seed(0)
     settings = {
-        "vocab_size": len(tiny.tokenizer()), "hidden_size": 64, "num_attention_heads": 2, "num_hidden_layers": 2,
-        "intermediate_size": 64, "pooler_hidden_size": 64, "num_labels": 1, "initializer_range": 0.2,
-        "relative_attention": True, "pos_att_type": ["p2c", "c2p"], "share_att_key": True,
-        "position_buckets": 16, "position_biased_input": False, "norm_rel_ebd": "layer_norm",
+        "vocab_size": len(tiny.tokenizer()),
+        "hidden_size": 64,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 2,
+        "intermediate_size": 64,
+        "pooler_hidden_size": 64,
+        "num_labels": 1,
+        "initializer_range": 0.2,
+        "relative_attention": True,
+        "pos_att_type": ["p2c", "c2p"],
+        "share_att_key": True,
+        "position_buckets": 16,
+        "position_biased_input": False,
+        "norm_rel_ebd": "layer_norm",
     }
     return DebertaV2ForSequenceClassification(DebertaV2Config(**settings | changes)).eval()
 
